@@ -1,0 +1,1 @@
+"""The `fastload` command: one module per subcommand."""

@@ -1,0 +1,1 @@
+"""The plan, the backend registry, spans and errors. Nothing here imports torch."""

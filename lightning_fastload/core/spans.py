@@ -1,0 +1,80 @@
+"""What a loader tells about its own time. It does not know who listens.
+
+All host times are `time.perf_counter()` values, which processes on one machine share.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from time import perf_counter, thread_time
+from typing import Any, NamedTuple
+
+PHASES = ("read", "decode", "augment", "sample", "gather", "collate", "copy")
+
+MAIN_LANE = "main"
+"""The lane of work done by the thread that iterates the loader."""
+
+
+class Span(NamedTuple):
+    """One producer's uninterrupted work on one batch."""
+
+    lane: str
+    start: float
+    end: float
+    phases: dict[str, float]
+    """Seconds spent in each of `PHASES`. Phases alternate per sample, so they have no interval of their own."""
+    cpu_s: float | None = None
+    """CPU time of the producing thread. Far less than `end - start` means that it was blocked or descheduled."""
+
+
+class CopySpan(NamedTuple):
+    """One batch's host-to-device copy."""
+
+    issued: float
+    nbytes: int
+    pinned_bytes: int
+    start: Any
+    """`runtime.events.Mark`s on the copy's stream. They may not have been reached yet."""
+    end: Any
+
+
+class BatchTrace(NamedTuple):
+    """Everything known about a batch at the moment it is handed over."""
+
+    samples: int
+    requested: float
+    delivered: float
+    spans: Sequence[Span]
+    """A batch that was prefetched during the previous epoch has spans from before its own epoch began."""
+    copy: CopySpan | None = None
+
+
+class PhaseTimer:
+    """Splits a producer's time into phases: call `lap` at the end of each."""
+
+    def __init__(self) -> None:
+        self._cpu_start = thread_time()
+        self._start = self._last = perf_counter()
+        self._phases: dict[str, float] = {}
+
+    def lap(self, phase: str) -> None:
+        now = perf_counter()
+        self._phases[phase] = self._phases.get(phase, 0.0) + now - self._last
+        self._last = now
+
+    def span(self, lane: str) -> Span:
+        return Span(lane, self._start, perf_counter(), self._phases, thread_time() - self._cpu_start)
+
+
+@dataclass
+class Telemetry:
+    """A loader's description of itself, found as its `telemetry` attribute."""
+
+    backend: str
+    workers: int
+    """How many batches can be produced at once beside the training thread; 0 when that thread produces them."""
+    setup_s: float = 0.0
+    """One-off cost of indexing the split and starting its backend."""
+    worker_pids: Callable[[], Sequence[int]] = tuple
+    """The worker processes alive now. Empty when the producers are threads."""
+    listeners: list[Callable[[BatchTrace], None]] = field(default_factory=list)
+    """Called on the iterating thread, just before each batch is handed over."""

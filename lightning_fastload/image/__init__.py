@@ -1,0 +1,1 @@
+"""Images: the recipe, the shared read stage and the backends."""

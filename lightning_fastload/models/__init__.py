@@ -1,0 +1,1 @@
+"""Small reference models, and generated data to train them on."""

@@ -1,0 +1,1 @@
+"""Callbacks that measure where an epoch's time went."""

@@ -1,0 +1,126 @@
+"""One sparse, nameless file through which the trainer and its workers share memory.
+
+On Linux it is a memfd: it does not count against /dev/shm, and it vanishes with the last process that holds it,
+however that process ends.
+"""
+
+import ctypes
+import mmap
+import os
+import tempfile
+import weakref
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lightning_fastload.core.errors import WorkerError
+
+Bytes = NDArray[np.uint8]
+
+REGION_ALIGNMENT = 1 << 16
+
+
+def round_up(number: int, multiple: int) -> int:
+    return -(-number // multiple) * multiple
+
+
+class Memory:
+    """A range of addresses that NumPy can view. Every array or tensor over it keeps this object alive."""
+
+    def __init__(self, address: int, nbytes: int, owner: object = None) -> None:
+        self.address = address
+        self.nbytes = nbytes
+        self._owner = owner
+
+    @property
+    def __array_interface__(self) -> dict[str, Any]:
+        return {"version": 3, "typestr": "|u1", "shape": (self.nbytes,), "data": (self.address, False)}
+
+    def bytes(self) -> Bytes:
+        return np.asarray(self)
+
+    def on_release(self, action: Callable[..., object], *arguments: object) -> None:
+        """Run `action` once nothing refers to this memory, but not at exit, when tensors may still be in use."""
+        weakref.finalize(self, _in_process, os.getpid(), action, *arguments).atexit = False
+
+
+class Arena:
+    def __init__(self, descriptor: int | None = None) -> None:
+        self.descriptor = _nameless_file() if descriptor is None else descriptor
+        self._size = 0
+
+    def reserve(self, nbytes: int) -> int:
+        """The offset of a new region. It costs no memory until it is written to."""
+        offset = self._size
+        self._size += round_up(nbytes, REGION_ALIGNMENT)
+        os.ftruncate(self.descriptor, self._size)
+        return offset
+
+    def commit(self, offset: int, nbytes: int) -> None:
+        """Claim the pages now: running out of them while writing to a mapping would be a bus error."""
+        try:
+            if hasattr(os, "posix_fallocate"):
+                os.posix_fallocate(self.descriptor, offset, nbytes)
+        except OSError as error:
+            raise WorkerError(
+                f"Cannot get {nbytes:,} bytes of shared memory for a batch: {error.strerror}. Lower batch_size, "
+                "num_workers or prefetch_batches, or give the job more memory."
+            ) from error
+
+    def write(self, offset: int, data: bytes | memoryview) -> None:
+        remaining = memoryview(data)
+        while remaining:
+            written = os.pwrite(self.descriptor, remaining, offset)
+            remaining, offset = remaining[written:], offset + written
+
+    def read(self, offset: int, nbytes: int) -> bytes:
+        return os.pread(self.descriptor, nbytes, offset)
+
+    def map(self, offset: int, nbytes: int, *, private: bool = False) -> Memory:
+        """Map a region, or with `private` a copy-on-write view of it."""
+        # The mmap module would hold a descriptor per mapping, and so run into the limit on open files.
+        flags = mmap.MAP_PRIVATE if private else mmap.MAP_SHARED | getattr(mmap, "MAP_POPULATE", 0)
+        address = _libc().mmap(None, nbytes, mmap.PROT_READ | mmap.PROT_WRITE, flags, self.descriptor, offset)
+        if address == ctypes.c_void_p(-1).value:
+            raise WorkerError(f"Cannot map {nbytes:,} bytes of shared memory: {os.strerror(ctypes.get_errno())}.")
+        mapped = Memory(address, nbytes)
+        mapped.on_release(_libc().munmap, address, nbytes)
+        # An outer object, so that what callers do on release happens while the pages are still mapped.
+        return Memory(address, nbytes, owner=mapped)
+
+    def close(self) -> None:
+        os.close(self.descriptor)
+
+
+def discard_pages(address: int, nbytes: int) -> None:
+    """Give a shared mapping's pages back to the system, even while the arena stays open elsewhere."""
+    if hasattr(mmap, "MADV_REMOVE"):
+        _libc().madvise(address, nbytes, mmap.MADV_REMOVE)
+
+
+def _in_process(pid: int, action: Callable[..., object], *arguments: object) -> None:
+    # A forked child collects its copies of our objects too, but the memory is still its parent's.
+    if os.getpid() == pid:
+        action(*arguments)
+
+
+def _nameless_file() -> int:
+    try:
+        return os.memfd_create("fastload")
+    except (AttributeError, OSError):
+        with tempfile.TemporaryFile(prefix="fastload") as file:
+            return os.dup(file.fileno())
+
+
+@cache
+def _libc() -> ctypes.CDLL:
+    libc = ctypes.CDLL(None, use_errno=True)
+    pointer, size, integer = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
+    libc.mmap.restype = pointer
+    libc.mmap.argtypes = [pointer, size, integer, integer, integer, ctypes.c_int64]
+    libc.munmap.argtypes = [pointer, size]
+    libc.madvise.argtypes = [pointer, size, integer]
+    return libc

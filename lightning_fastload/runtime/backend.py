@@ -1,0 +1,68 @@
+"""The interface between the loader and whatever makes batches."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Generator, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Generic, TypeVar
+
+from lightning_fastload.core.errors import BadFileError
+from lightning_fastload.core.plan import PlannedBatch
+from lightning_fastload.core.spans import Span
+from lightning_fastload.runtime.settings import Settings
+
+TaskT = TypeVar("TaskT")
+
+
+@dataclass(slots=True)
+class Produced:
+    """A batch as it leaves a backend, on the host or already on the device."""
+
+    payload: Any
+    """Tensors in any nesting of dicts, lists, tuples and dataclasses. The loader moves them to the device."""
+    samples: int
+    """The batch's weight in epoch averages."""
+    spans: list[Span] = field(default_factory=list)
+    skipped: Sequence[BadFileError] = ()
+
+
+class Backend(ABC, Generic[TaskT]):
+    """Executes the planned batches of one split. It never shuffles, shards or counts epochs.
+
+    This interface is provisional: it may change between minor versions.
+
+    On CUDA, `start`, `run` and `finish` execute with the loader's own stream as the current one.
+
+    Args:
+        task: What to load and how. Each kind of data has its own task class.
+        settings: The device and the resources of this rank.
+
+    Raises:
+        FastloadError: From the constructor, if the backend cannot run here or cannot honour an option of the task.
+    """
+
+    needs_gpu: ClassVar[bool] = False
+
+    def __init__(self, task: TaskT, settings: Settings) -> None:
+        self.task = task
+        self.settings = settings
+
+    def start(self) -> None:
+        """Do the one-off work. It is reported as set-up time."""
+
+    @abstractmethod
+    def run(self, batches: Iterator[PlannedBatch]) -> Generator[Produced, None, None]:
+        """Yield one result per planned batch, in order.
+
+        `batches` may be endless, and the backend may read ahead in it. The loader closes the generator when it needs
+        other batches, and then calls `run` again; two are never open at once.
+        """
+
+    def finish(self, payload: Any, planned: PlannedBatch) -> Any:
+        """Make the user's batch from a payload that has arrived on the device."""
+        return payload
+
+    def worker_pids(self) -> Sequence[int]:
+        return self.settings.worker_pids()
+
+    def close(self) -> None:
+        """Stop every thread and process that the backend itself started."""

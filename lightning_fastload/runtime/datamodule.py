@@ -1,0 +1,331 @@
+"""The DataModule that all kinds of data share."""
+
+import logging
+import os
+import warnings
+import weakref
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Sized
+from dataclasses import asdict
+from functools import partial
+from time import perf_counter
+from typing import Any, ClassVar, Literal
+
+import torch
+from lightning.pytorch import LightningDataModule, Trainer
+
+from lightning_fastload.core import registry
+from lightning_fastload.core.checks import check_flag, check_int, check_number
+from lightning_fastload.core.errors import ConfigError, DataError, FastloadWarning
+from lightning_fastload.core.plan import Plan
+from lightning_fastload.runtime import lightning_internals, limits, placement
+from lightning_fastload.runtime.feed import Feed
+from lightning_fastload.runtime.loader import Loader
+from lightning_fastload.runtime.settings import Settings
+from lightning_fastload.runtime.skips import SkipLedger
+from lightning_fastload.runtime.state import STATE_VERSION, Cursor, check_state_version, differences
+from lightning_fastload.runtime.weighting import ExactLogging
+
+# Below Lightning's logger, so that the choice of backend shows wherever Lightning's own start-up lines do.
+log = logging.getLogger("lightning.pytorch.fastload")
+
+_SPLIT_OF_STAGE = {"fit": "train", "validate": "val", "test": "test", "predict": "predict"}
+
+
+class BaseDataModule(LightningDataModule, ABC):
+    """Plans the batches of each split and has a backend execute them.
+
+    Args:
+        backend: What makes the batches. It changes speed, not the experiment.
+        batch_size: Samples per step on each rank.
+        eval_batch_size: The same for validation, test and prediction. By default `batch_size`.
+        num_workers: Workers per rank. "auto" takes this rank's share of the usable cores; 0 loads in this process.
+        seed: Decides order and augmentation. By default Lightning's global seed, else 0.
+        shuffle: Whether training visits the samples in a new order each epoch.
+        drop_last: Whether training leaves out the samples that do not fill a last global batch.
+        device: Where batches arrive. By default the Trainer's device; without a Trainer the CPU, or the current GPU
+            for a GPU backend.
+        prefetch_batches: How many batches are prepared ahead. By default two per worker, as far as memory allows.
+        pin_memory: Whether batches for a CUDA device are copied from page-locked memory.
+        side_stream: Whether copies and loading kernels run on a CUDA stream of their own, beside the step.
+        worker_timeout: Seconds that a worker may spend on one sample before the run stops. None waits forever.
+    """
+
+    kind: ClassVar[str]
+    """The section of the backend registry that this DataModule chooses from."""
+
+    def __init__(
+        self,
+        *,
+        backend: str = "auto",
+        batch_size: int = 32,
+        eval_batch_size: int | None = None,
+        num_workers: int | Literal["auto"] = "auto",
+        seed: int | None = None,
+        shuffle: bool = True,
+        drop_last: bool = False,
+        device: str | torch.device | None = None,
+        prefetch_batches: int | None = None,
+        pin_memory: bool = True,
+        side_stream: bool = True,
+        worker_timeout: float | None = 300.0,
+    ) -> None:
+        super().__init__()
+        registry.check_backend_name(self.kind, backend)
+        self.backend = backend
+        self.batch_size = check_int("batch_size", batch_size, 1)
+        self.eval_batch_size = None if eval_batch_size is None else check_int("eval_batch_size", eval_batch_size, 1)
+        self.num_workers = None if num_workers == "auto" else check_int('num_workers, unless "auto",', num_workers, 0)
+        self.seed = None if seed is None else check_int("seed", seed, 0)
+        self.shuffle = check_flag("shuffle", shuffle)
+        self.drop_last = check_flag("drop_last", drop_last)
+        self.device = None if device is None else placement.parse_device(device)
+        self.prefetch_batches = None if prefetch_batches is None else check_int("prefetch_batches", prefetch_batches, 1)
+        self.pin_memory = check_flag("pin_memory", pin_memory)
+        self.side_stream = check_flag("side_stream", side_stream)
+        if worker_timeout is not None:
+            check_number("worker_timeout", worker_timeout, 0, exclusive=True)
+        self.worker_timeout = worker_timeout
+        self.resolved_backend: str | None = None
+        """The backend in use, once the DataModule is set up."""
+        self._settings: Settings | None = None
+        self._feeds: dict[str, Feed] = {}
+        self._cursor: Cursor | None = None
+        self._cursor_trainer: weakref.ref[Trainer] | None = None
+        self._unreported_setup_s = 0.0
+
+    # What each kind of data provides.
+
+    @abstractmethod
+    def _splits(self) -> Collection[str]:
+        """The splits that the source has."""
+
+    @abstractmethod
+    def _task(self, split: str) -> Sized:
+        """What a backend needs to load a split. Its length is the number of samples. Called often: keep it cheap."""
+
+    @abstractmethod
+    def _fingerprint(self, split: str) -> str:
+        """A short text that changes when the split's samples or targets do, but not when they move elsewhere."""
+
+    @abstractmethod
+    def _choose_backend(self, device: torch.device) -> tuple[str, str]:
+        """What "auto" stands for, and why."""
+
+    def _sampling(self) -> dict[str, Any]:
+        """Further `Plan` fields for training."""
+        return {}
+
+    def _experiment(self) -> dict[str, Any]:
+        """Further options that decide what training sees, as plain values. Ranks and resumed runs compare them."""
+        return {}
+
+    def _skip_ledger(self, split: str) -> SkipLedger:
+        return SkipLedger(split)
+
+    def _missing_split_hint(self, split: str) -> str:
+        return f'Pass a mapping with a "{split}" entry as the source.'
+
+    # Lightning's hooks.
+
+    def setup(self, stage: str) -> None:
+        """Index the data and start the backend for a stage: "fit", "validate", "test" or "predict"."""
+        if stage not in _SPLIT_OF_STAGE:
+            raise ConfigError(f"Unknown stage {stage!r}. Valid stages: {', '.join(_SPLIT_OF_STAGE)}.")
+        trainer = self._running_trainer()
+        if trainer is not None:
+            self.teardown(stage)  # An earlier setup() by hand did not know this Trainer's device and ranks.
+            trainer.callbacks.insert(0, ExactLogging())  # type: ignore[attr-defined]
+        together = trainer is not None and placement.is_distributed()
+        try:
+            splits = [_SPLIT_OF_STAGE[stage]]
+            self._feed(splits[0])
+            if stage == "fit" and "val" in self._splits():
+                splits.append("val")
+                self._feed("val")
+            description = self._describe(splits) if together else {}
+        except Exception as error:
+            self.teardown(stage)
+            if together:
+                placement.tell_ranks_of(error)
+            raise
+        if together:
+            placement.check_ranks_agree(description)
+
+    def teardown(self, stage: str | None = None) -> None:
+        """Stop all workers and free all buffers that no kept batch refers to."""
+        feeds, self._feeds = self._feeds, {}
+        settings, self._settings = self._settings, None
+        try:
+            for feed in feeds.values():
+                feed.close()
+        finally:
+            if settings is not None:
+                settings.close()
+        if self.trainer is not None:
+            callbacks = self.trainer.callbacks  # type: ignore[attr-defined]
+            self.trainer.callbacks = [each for each in callbacks if not isinstance(each, ExactLogging)]  # type: ignore[attr-defined]
+
+    def on_exception(self, exception: BaseException) -> None:
+        self.teardown()
+
+    def train_dataloader(self) -> Loader:
+        return self._loader("train")
+
+    def val_dataloader(self) -> Any:
+        trainer = self._running_trainer()
+        if trainer is not None and trainer.state.fn == "fit" and "val" not in self._splits():
+            return []
+        return self._loader("val")
+
+    def test_dataloader(self) -> Loader:
+        return self._loader("test")
+
+    def predict_dataloader(self) -> Loader:
+        return self._loader("predict")
+
+    def state_dict(self) -> dict[str, Any]:
+        state: dict[str, Any] = {"version": STATE_VERSION}
+        if "train" in self._splits():
+            state["experiment"] = self._describe(["train"])
+        if self.trainer is not None and (cursor := self._cursor_for(self.trainer)):
+            state["cursor"] = asdict(cursor.advanced_to(lightning_internals.trained_batches(self.trainer)))
+        return state
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        check_state_version(state_dict)
+        if self.trainer is None or self.trainer.state.fn != "fit":
+            return
+        self._cursor = Cursor(**state_dict["cursor"]) if "cursor" in state_dict else None
+        self._cursor_trainer = weakref.ref(self.trainer)
+        if self._cursor and (changed := differences(self._describe(["train"]), state_dict["experiment"])):
+            warnings.warn(
+                f"This run does not continue the checkpoint's exactly. Changed since: {'; '.join(changed)}. The rest "
+                "of an unfinished epoch may repeat or miss samples.",
+                FastloadWarning,
+                stacklevel=2,
+            )
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"_settings": None, "_feeds": {}, "_cursor_trainer": None}
+
+    # The machinery behind them.
+
+    def _running_trainer(self) -> Trainer | None:
+        return self.trainer if self.trainer is not None and self.trainer.state.status == "running" else None
+
+    def _resolved_seed(self) -> int:
+        return int(os.environ.get("PL_GLOBAL_SEED", 0)) if self.seed is None else self.seed
+
+    def _plan(self, split: str) -> Plan:
+        trainer = self._running_trainer()
+        ranks = placement.find_ranks(trainer)
+        shared: dict[str, Any] = {"seed": self._resolved_seed(), "rank": ranks.rank, "world_size": ranks.world_size}
+        size = len(self._task(split))
+        if split != "train":
+            return Plan(size, self.eval_batch_size or self.batch_size, **shared)
+        frozen = trainer is not None and trainer.overfit_batches > 0
+        order = {"shuffle": self.shuffle, "drop_last": self.drop_last, "frozen": frozen} | self._sampling()
+        return Plan(size, self.batch_size, training=True, **shared, **order)
+
+    def _describe(self, splits: list[str]) -> dict[str, Any]:
+        description: dict[str, Any] = {"seed": self._resolved_seed()}
+        for split in splits:
+            plan = self._plan(split)
+            description[f"{split} dataset"] = f"{plan.size} samples with fingerprint {self._fingerprint(split)}"
+            description[f"{split} global batch"] = plan.global_batch
+        if "train" in splits:
+            description |= {"shuffle": self.shuffle, "drop_last": self.drop_last} | self._experiment()
+        return description
+
+    def _loader(self, split: str) -> Loader:
+        self._feed(split)
+        plan = self._plan(split)
+        if len(plan) == 0:
+            raise ConfigError(
+                f"drop_last=True leaves no batch: the {split} split has {plan.size} samples, and batch_size="
+                f"{plan.batch_size} on {plan.world_size} rank(s) needs {plan.global_batch}."
+            )
+        if plan.padding and not plan.training and plan.rank == 0:
+            warnings.warn(
+                f"The {plan.size} {split} samples cannot give each of {plan.world_size} ranks a batch at every step, "
+                f"so {plan.padding} filler batch(es) repeat a sample. They have weight 0 in self.log, but "
+                "torchmetrics counts them unless the step checks `batch.filler`.",
+                FastloadWarning,
+                stacklevel=3,
+            )
+        return Loader(self._task(split), plan, partial(self._feed, split), self._locate)
+
+    def _feed(self, split: str) -> Feed:
+        if split in self._feeds:
+            return self._feeds[split]
+        started = perf_counter()
+        name, settings = self._resolve()
+        if split not in self._splits():
+            found = ", ".join(self._splits())
+            raise DataError(f"The source has no {split} split (it has: {found}). {self._missing_split_hint(split)}")
+        task = self._task(split)
+        if len(task) == 0:
+            raise DataError(f"The {split} split has no samples.")
+        backend = registry.load_backend(self.kind, name)(task, settings)
+        trainer = self._running_trainer()
+        recurring = split in ("train", "val") and (trainer is None or trainer.state.fn == "fit")
+        feed = Feed(name, backend, self._skip_ledger(split), recurring)
+        try:
+            feed.start()
+        except BaseException:
+            feed.close()
+            raise
+        feed.telemetry.setup_s = perf_counter() - started + self._unreported_setup_s
+        self._feeds[split], self._unreported_setup_s = feed, 0.0
+        return feed
+
+    def _resolve(self) -> tuple[str, Settings]:
+        if self._settings is None or self.resolved_backend is None:
+            trainer = self._running_trainer()
+            name = self.backend
+            if name == "auto":
+                name, reason = self._choose_backend(placement.find_device(self.device, trainer, None))
+                log.info("%s: backend 'auto' picked %r: %s", type(self).__name__, name, reason)
+            needs_gpu = registry.load_backend(self.kind, name).needs_gpu
+            device = placement.find_device(self.device, trainer, name if needs_gpu else None)
+            ranks = placement.find_ranks(trainer)
+            workers = self.num_workers
+            if workers is None:
+                workers = limits.auto_workers(limits.usable_cores(ranks.local_ranks))
+            self.resolved_backend = name
+            self._settings = Settings(
+                device=device,
+                workers=workers,
+                prefetch_batches=self.prefetch_batches or max(2, 2 * workers),
+                buffer_bytes=limits.buffer_budget(ranks.local_ranks),
+                pin_memory=self.pin_memory and device.type == "cuda",
+                side_stream=self.side_stream,
+                worker_timeout=self.worker_timeout,
+                local_rank=ranks.local_rank,
+                local_ranks=ranks.local_ranks,
+            )
+        return self.resolved_backend, self._settings
+
+    def _cursor_for(self, trainer: Trainer) -> Cursor | None:
+        return self._cursor if self._cursor_trainer is not None and self._cursor_trainer() is trainer else None
+
+    def _locate(self, loader: Loader) -> tuple[int, int, int] | None:
+        trainer = self._running_trainer()
+        if trainer is None and placement.is_distributed() and loader.plan.world_size == 1:
+            raise ConfigError(
+                "This loader was made before the process group, so every rank would see all samples. Pass the "
+                "DataModule itself as Trainer.fit(model, datamodule=...), or make the loader after the group."
+            )
+        if trainer is None or not any(each is loader for each in lightning_internals.active_loaders(trainer)):
+            return None
+        stop = int(min(len(loader), lightning_internals.batch_limit(trainer, loader)))
+        if not (loader.plan.training and trainer.training):
+            return trainer.current_epoch, 0, stop
+        trained, index = lightning_internals.trained_batches(trainer), lightning_internals.next_batch_index(trainer)
+        cursor = self._cursor_for(trainer)
+        if cursor is None or trained < cursor.trained:
+            cursor = Cursor(trainer.current_epoch, index % stop, trained)
+        self._cursor = cursor.next_pass(trained, index == 0, stop)
+        self._cursor_trainer = weakref.ref(trainer)
+        return self._cursor.epoch, self._cursor.step, stop

@@ -1,0 +1,116 @@
+"""One split's running backend, kept ahead of the training loop."""
+
+from collections import deque
+from collections.abc import Generator, Iterator
+from itertools import count
+from time import perf_counter
+from typing import Any, NamedTuple
+
+from lightning_fastload.core.errors import WorkerError
+from lightning_fastload.core.plan import Plan, PlannedBatch
+from lightning_fastload.core.spans import MAIN_LANE, BatchTrace, CopySpan, Span, Telemetry
+from lightning_fastload.runtime.backend import Backend, Produced
+from lightning_fastload.runtime.batch import Batch
+from lightning_fastload.runtime.events import Mark
+from lightning_fastload.runtime.skips import SkipLedger
+from lightning_fastload.runtime.transfer import transfer_for
+
+
+class Position(NamedTuple):
+    """A step of a plan, within a pass that is expected to end before step `stop`."""
+
+    plan: Plan
+    epoch: int
+    step: int
+    stop: int
+
+    def following(self) -> "Position":
+        if self.step + 1 < self.stop:
+            return self._replace(step=self.step + 1)
+        return self._replace(epoch=self.plan.canonical_epoch(self.epoch + 1), step=0)
+
+
+class _Sent(NamedTuple):
+    produced: Produced
+    planned: PlannedBatch
+    copy: CopySpan | None
+    ready: Mark | None
+
+
+class Feed:
+    """Serves any position, and is fast when positions come in order.
+
+    Args:
+        recurring: Whether passes follow each other, so that the end of one should prefetch the start of the next.
+    """
+
+    def __init__(self, name: str, backend: Backend[Any], skips: SkipLedger, recurring: bool) -> None:
+        self.skips = skips
+        self.telemetry = Telemetry(name, backend.settings.workers, worker_pids=backend.worker_pids)
+        self._backend = backend
+        self._recurring = recurring
+        self._transfer = transfer_for(backend.settings)
+        self._expected: Position | None = None
+        self._stream: Generator[Produced, None, None] | None = None
+        self._ordered: deque[PlannedBatch] = deque()
+        self._sent: deque[_Sent] = deque()
+
+    def start(self) -> None:
+        with self._transfer.scope():
+            self._backend.start()
+
+    def take(self, position: Position) -> tuple[Any, int]:
+        """The batch at `position`, ready for use on the caller's stream, and its weight in epoch averages."""
+        requested = perf_counter()
+        expected, self._expected = self._expected, None  # After an exception the stream starts afresh.
+        with self._transfer.scope():
+            if position != expected:
+                self._abandon()
+                self._stream = self._backend.run(self._plan_from(position))
+            while len(self._sent) < min(1 + self._transfer.lookahead, position.stop - position.step):
+                self._sent.append(self._send_next())
+        produced, planned, copy, ready = self._sent.popleft()
+        self._transfer.hand_over(produced.payload, ready)
+        if self._recurring or position.step + 1 < position.stop:
+            self._expected = position.following()
+        self.skips.record(produced.skipped)
+        weight = 0 if planned.filler else produced.samples
+        for listener in self.telemetry.listeners:
+            listener(BatchTrace(weight, requested, perf_counter(), produced.spans, copy))
+        return produced.payload, weight
+
+    def close(self) -> None:
+        self._abandon()
+        self._transfer.close()
+        self._backend.close()
+        self.skips.report()
+
+    def _plan_from(self, position: Position) -> Iterator[PlannedBatch]:
+        plan, first_epoch, start, stop = position
+        ordered = self._ordered
+        for epoch in count(first_epoch) if self._recurring else [first_epoch]:
+            for planned in plan.batches(epoch, start if epoch == first_epoch else 0, stop):
+                ordered.append(planned)
+                yield planned
+
+    def _send_next(self) -> _Sent:
+        produced = next(self._stream, None) if self._stream else None
+        if produced is None:
+            raise WorkerError(f"Backend {self.telemetry.backend!r} stopped before the end of the plan.")
+        planned = self._ordered.popleft()
+        start = perf_counter()
+        payload, copy = self._transfer.copy(produced.payload)
+        if copy is not None:
+            end = perf_counter()
+            produced.spans.append(Span(MAIN_LANE, start, end, {"copy": end - start}))
+        produced.payload = self._backend.finish(payload, planned)
+        if isinstance(produced.payload, Batch):
+            produced.payload.filler = planned.filler
+        return _Sent(produced, planned, copy, self._transfer.seal())
+
+    def _abandon(self) -> None:
+        stream, self._stream, self._expected = self._stream, None, None
+        if stream is not None:
+            stream.close()
+        self._ordered = deque()
+        self._sent.clear()

@@ -1,0 +1,55 @@
+"""What a worker runs: a stateless producer, applied to one planned batch at a time."""
+
+import traceback
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from lightning_fastload.core.errors import FastloadError, WorkerError
+from lightning_fastload.core.plan import PlannedBatch
+from lightning_fastload.core.spans import PhaseTimer
+
+NO_SAMPLE = -1
+
+
+class Job(PhaseTimer):
+    """A producer's surroundings while it makes one batch. This one serves the training process itself."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.sample_id = NO_SAMPLE
+
+    def empty(self, shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
+        """An uninitialised array that reaches the training process without a copy."""
+        return np.empty(shape, dtype)
+
+    def working_on(self, sample_id: int) -> None:
+        """Show progress, and say which sample a failure from here on concerns."""
+        self.sample_id = sample_id
+
+
+class Producer(Protocol):
+    """Turns a planned batch into any picklable result. The same batch must always give the same result."""
+
+    def produce(self, planned: PlannedBatch, job: Job) -> Any: ...
+
+    def describe(self, sample_id: int) -> str:
+        """Name a sample in an error message."""
+
+
+def produce(producer: Producer, planned: PlannedBatch, job: Job) -> Any:
+    """Run a producer, and give any foreign exception the sample's name and a traceback that survives pickling."""
+    try:
+        return producer.produce(planned, job)
+    except FastloadError:
+        raise
+    except Exception as error:
+        subject = describe_batch(producer, planned) if job.sample_id == NO_SAMPLE else producer.describe(job.sample_id)
+        raise WorkerError(f"{type(error).__name__} while loading {subject}:\n\n{traceback.format_exc()}") from error
+
+
+def describe_batch(producer: Producer, planned: PlannedBatch, most: int = 8) -> str:
+    names = ", ".join(producer.describe(int(sample_id)) for sample_id in planned.ids[:most])
+    rest = f" and {len(planned) - most} more" if len(planned) > most else ""
+    return f"batch {planned.step} ({names}{rest})"

@@ -1,0 +1,91 @@
+"""The one loader class that Lightning sees, for every kind of data."""
+
+from collections.abc import Callable, Iterator, Mapping, Sized
+from types import SimpleNamespace
+from typing import Any
+
+from lightning_fastload.core.checks import check_int
+from lightning_fastload.core.plan import Plan
+from lightning_fastload.core.spans import Telemetry
+from lightning_fastload.runtime.feed import Feed, Position
+from lightning_fastload.runtime.state import STATE_VERSION, check_state_version
+
+
+class Loader:
+    """Iterates one split in the order of a plan. Making one, or an iterator of one, starts no work.
+
+    Until `set_epoch` is called, each completed pass moves on to the next epoch, as a shuffling DataLoader does.
+
+    Args:
+        feed: Returns the split's feed, starting it again if the DataModule was torn down.
+        locate: Where the pass that begins now stands, if a Trainer decides that.
+    """
+
+    def __init__(
+        self,
+        dataset: Sized,
+        plan: Plan,
+        feed: Callable[[], Feed],
+        locate: Callable[["Loader"], tuple[int, int, int] | None],
+    ) -> None:
+        self.dataset = dataset
+        self.plan = plan
+        self.last_weight = 0
+        """How many samples the latest batch counts for."""
+        # Lightning looks for `set_epoch` here. A `sampler` attribute would make `overfit_batches` rebuild the loader.
+        self.batch_sampler = SimpleNamespace(sampler=SimpleNamespace(set_epoch=self.set_epoch))
+        self._feed = feed
+        self._locate = locate
+        self._epoch = 0
+        self._epoch_is_set = False
+        self._step = 0
+        self._resuming = False
+
+    @property
+    def batch_size(self) -> int:
+        return self.plan.batch_size
+
+    @property
+    def telemetry(self) -> Telemetry:
+        return self._feed().telemetry
+
+    @property
+    def skipped(self) -> Mapping[str, str]:
+        """Path and reason of each file that the latest pass skipped on this rank."""
+        return self._feed().skips.skipped
+
+    def __len__(self) -> int:
+        return len(self.plan)
+
+    def set_epoch(self, epoch: int) -> None:
+        if check_int("epoch", epoch, 0) != self._epoch:
+            self._epoch, self._step = epoch, 0
+        self._epoch_is_set = True
+
+    def __iter__(self) -> Iterator[Any]:
+        # A generator, because Lightning calls iter() early and more than once: the position is read at the first next.
+        epoch, start, stop = self._locate(self) or (self._epoch, self._step if self._resuming else 0, len(self))
+        self._epoch, self._resuming = epoch, False
+        self._feed().skips.begin(epoch, -(-self.plan.size // self.plan.world_size))
+        for step in range(start, len(self)):
+            yield self._take(epoch, step, stop if step < stop else len(self))
+
+    def state_dict(self) -> dict[str, int]:
+        """The position after the latest batch. Under a Trainer, the DataModule's state takes precedence."""
+        return {"version": STATE_VERSION, "epoch": self._epoch, "step": self._step}
+
+    def load_state_dict(self, state: Mapping[str, int]) -> None:
+        """Make the next pass continue where `state_dict` was called."""
+        check_state_version(state)
+        self._epoch, self._step, self._resuming = state["epoch"], state["step"], True
+
+    def _take(self, epoch: int, step: int, stop: int) -> Any:
+        feed = self._feed()
+        batch, self.last_weight = feed.take(Position(self.plan, self.plan.canonical_epoch(epoch), step, stop))
+        self._step = step + 1
+        # Lightning never asks for the batch after the last, so a pass ends here and not after the loop.
+        if self._step == stop:
+            feed.skips.report()
+        if self._step == len(self) and not self._epoch_is_set:
+            self._epoch, self._step = epoch + 1, 0
+        return batch

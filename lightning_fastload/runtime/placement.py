@@ -1,0 +1,94 @@
+"""Which rank this process is, and which device it feeds."""
+
+import os
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import torch
+import torch.distributed as dist
+from lightning.pytorch import Trainer
+
+from lightning_fastload.core.errors import BackendUnavailableError, ConfigError, DataError
+
+
+class Ranks(NamedTuple):
+    rank: int = 0
+    world_size: int = 1
+    local_rank: int = 0
+    local_ranks: int = 1
+
+
+def find_ranks(trainer: Trainer | None) -> Ranks:
+    if trainer is not None:
+        # Under tensor or pipeline parallelism several processes must read the same shard.
+        shards = getattr(trainer.strategy, "distributed_sampler_kwargs", None) or {}
+        rank, world_size = shards.get("rank", trainer.global_rank), shards.get("num_replicas", trainer.world_size)
+        return Ranks(rank, world_size, trainer.local_rank, trainer.num_devices)
+    if is_distributed():
+        rank, world_size = dist.get_rank(), dist.get_world_size()
+        local_rank, local_ranks = os.environ.get("LOCAL_RANK", rank), os.environ.get("LOCAL_WORLD_SIZE", world_size)
+        return Ranks(rank, world_size, int(local_rank), int(local_ranks))
+    return Ranks()
+
+
+def is_distributed() -> bool:
+    return dist.is_available() and dist.is_initialized() and dist.get_world_size() > 1
+
+
+def parse_device(device: str | torch.device) -> torch.device:
+    try:
+        return torch.device(device)
+    except (RuntimeError, TypeError) as error:
+        raise ConfigError(f"device={device!r} is not a device: {error}") from error
+
+
+def find_device(requested: str | torch.device | None, trainer: Trainer | None, gpu_backend: str | None) -> torch.device:
+    """The device for batches. `gpu_backend` names the chosen backend if that works only on a GPU."""
+    if requested is not None:
+        device, origin = parse_device(requested), f"device={str(requested)!r} was given"
+    elif trainer is not None:
+        device = trainer.strategy.root_device
+        origin = f"the Trainer runs on {device}"
+    else:
+        device, origin = torch.device("cuda" if gpu_backend else "cpu"), ""
+    if (gpu_backend or device.type == "cuda") and not torch.cuda.is_available():
+        subject = f"Backend {gpu_backend!r}" if gpu_backend else f"device={str(device)!r}"
+        fix = "Backend 'cpu' needs none." if gpu_backend else "Leave device unset."
+        raise BackendUnavailableError(f"{subject} needs a CUDA GPU, and torch finds none on this machine. {fix}")
+    if gpu_backend and device.type != "cuda":
+        raise ConfigError(f"Backend {gpu_backend!r} needs a CUDA device, but {origin}. Use a GPU, or backend 'cpu'.")
+    if device.type == "cuda" and device.index is None:
+        own = None if trainer is None else trainer.strategy.root_device
+        return own if own is not None and own.type == "cuda" else torch.device("cuda", torch.cuda.current_device())
+    return device
+
+
+def check_ranks_agree(description: Mapping[str, Any]) -> None:
+    """Raise on every rank unless all describe the same experiment. All ranks must call this together."""
+    gathered = _gather(dict(description))
+    for rank, theirs in enumerate(gathered):
+        if "error" in theirs:
+            raise DataError(f"Rank {rank} could not set up its data: {theirs['error']}")
+    first = gathered[0]
+    for rank, theirs in enumerate(gathered):
+        differing = [
+            f"{name} is {first.get(name)} on rank 0 and {theirs.get(name)} on rank {rank}"
+            for name in {**first, **theirs}
+            if first.get(name) != theirs.get(name)
+        ]
+        if differing:
+            raise DataError(
+                f"The ranks disagree about the experiment: {'; '.join(differing)}. Every rank needs the same data, "
+                "options and seed (pass seed= if the global seed differs by rank); the plan gives each its own share."
+            )
+
+
+def tell_ranks_of(error: Exception) -> None:
+    """Stands in for `check_ranks_agree` on a rank that failed, so that the others stop instead of waiting."""
+    _gather({"error": str(error)})
+
+
+def _gather(value: object) -> list[Any]:
+    gathered: list[Any] = [None] * dist.get_world_size()
+    dist.all_gather_object(gathered, value)
+    return gathered

@@ -1,0 +1,44 @@
+"""What a backend is told about the run, once every "auto" is resolved."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import torch
+
+from lightning_fastload.runtime.pinning import pin_in_place
+from lightning_fastload.runtime.pool import WorkerPool
+
+
+@dataclass(eq=False)
+class Settings:
+    """Shared by the backends of all splits of one DataModule."""
+
+    device: torch.device
+    workers: int
+    """Processes or threads that produce batches. With 0 the training thread does."""
+    prefetch_batches: int
+    """How many batches may be in the making, or ready, ahead of the training loop."""
+    buffer_bytes: int
+    """The most that those batches should occupy."""
+    pin_memory: bool
+    """True only when the device is a CUDA device."""
+    side_stream: bool
+    worker_timeout: float | None
+    local_rank: int = 0
+    local_ranks: int = 1
+    _pool: WorkerPool | None = None
+
+    def pool(self) -> WorkerPool:
+        """The worker processes, started on first use."""
+        if self._pool is None:
+            pin = partial(pin_in_place, device=self.device) if self.pin_memory else None
+            self._pool = WorkerPool(self.workers, self.worker_timeout, pin)
+        return self._pool
+
+    def worker_pids(self) -> list[int]:
+        return [] if self._pool is None else self._pool.pids()
+
+    def close(self) -> None:
+        if self._pool is not None:
+            self._pool.close()
+            self._pool = None

@@ -1,0 +1,1 @@
+"""Indexed collections of files with their targets."""

@@ -1,0 +1,48 @@
+import importlib.util
+import os
+from pathlib import Path
+
+import pytest
+import torch
+
+REAL_DATA = Path(os.environ.get("FASTLOAD_TEST_DATA", Path(__file__).parents[2] / "shared" / "data"))
+OPTIONAL_LIBRARIES = {"dali": "nvidia.dali", "dgl": "dgl"}
+
+
+def is_installed(module):
+    try:
+        return importlib.util.find_spec(module) is not None
+    except ModuleNotFoundError:
+        return False
+
+
+def pytest_runtest_setup(item):
+    for marker, module in OPTIONAL_LIBRARIES.items():
+        if item.get_closest_marker(marker) and not is_installed(module):
+            (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{module} is not installed")
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("no CUDA device")
+    if item.get_closest_marker("real_data") and not REAL_DATA.is_dir():
+        pytest.skip("FASTLOAD_TEST_DATA does not name the public data sets")
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    return REAL_DATA
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    """Keep tests away from the user's own cache."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("FASTLOAD_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(autouse=True)
+def restored_environment():
+    """Lightning leaves its seed and rank in the environment, where the next test would find them."""
+    before = dict(os.environ)
+    yield
+    os.environ.clear()
+    os.environ.update(before)
