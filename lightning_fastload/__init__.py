@@ -4,27 +4,58 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from lightning_fastload.core.errors import FastloadError
+    from lightning_fastload.core.errors import FastloadError, FastloadWarning
+    from lightning_fastload.dataset.datamodule import DatasetDataModule
+    from lightning_fastload.graph.arrays import Graph
+    from lightning_fastload.graph.batch import GraphBatch
+    from lightning_fastload.graph.datamodule import GraphDataModule
+    from lightning_fastload.graph.dgl_import import import_dgl
     from lightning_fastload.image.batch import ImageBatch
     from lightning_fastload.image.datamodule import ImageDataModule
     from lightning_fastload.image.recipe import ImageRecipe
+    from lightning_fastload.monitor.callbacks import DeviceOverlap, LoaderLatency
+    from lightning_fastload.monitor.watch import LoaderMonitor
     from lightning_fastload.runtime.backend import Backend
+    from lightning_fastload.runtime.predictions import PredictionWriter
+    from lightning_fastload.sources.manifest import Manifest
 
 # Resolved on first use: worker processes and `fastload --help` import this package and must not pay for torch.
 _MODULES = {
     "Backend": "runtime.backend",
+    "DatasetDataModule": "dataset.datamodule",
+    "DeviceOverlap": "monitor.callbacks",
     "FastloadError": "core.errors",
+    "FastloadWarning": "core.errors",
+    "Graph": "graph.arrays",
+    "GraphBatch": "graph.batch",
+    "GraphDataModule": "graph.datamodule",
     "ImageBatch": "image.batch",
     "ImageDataModule": "image.datamodule",
     "ImageRecipe": "image.recipe",
+    "LoaderLatency": "monitor.callbacks",
+    "LoaderMonitor": "monitor.watch",
+    "Manifest": "sources.manifest",
+    "PredictionWriter": "runtime.predictions",
+    "import_dgl": "graph.dgl_import",
 }
 
 __all__ = [
     "Backend",
+    "DatasetDataModule",
+    "DeviceOverlap",
     "FastloadError",
+    "FastloadWarning",
+    "Graph",
+    "GraphBatch",
+    "GraphDataModule",
     "ImageBatch",
     "ImageDataModule",
     "ImageRecipe",
+    "LoaderLatency",
+    "LoaderMonitor",
+    "Manifest",
+    "PredictionWriter",
+    "import_dgl",
 ]
 
 
