@@ -1,0 +1,135 @@
+"""Reads the body of a CSV-like table: with pyarrow where it is regular, row by row where it is not."""
+
+import io
+import re
+from collections.abc import Collection
+from itertools import islice
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from lightning_fastload.core.errors import DataError
+from lightning_fastload.sources.table_layout import BLANKS, Layout, find_layout, folded, split_rows
+from lightning_fastload.sources.text import PADDING
+
+_TOP_LINES = 200
+_TOP_BYTES = 1 << 18
+_INTEGER = re.compile(r"-?[0-9]+")
+_DECIMAL = re.compile(r"-?[0-9]+(\.[0-9]*)?([eE][-+]?[0-9]+)?")
+
+
+def read_delimited(data: bytes, path: str, expected: Collection[str], header: bool | None, text: bool) -> pd.DataFrame:
+    """Columns are stripped text. Unless `text`, those that plainly hold numbers may be numeric already."""
+    if not (top := _top_lines(data)):
+        raise DataError(f"{path} holds no rows.")
+    layout = find_layout(top, path, expected, header)
+    start = sum(len(line.encode()) for line in top[: layout.first_line - 1])
+    frame = None
+    if data.find(b'"', start) < 0 and data.find(b"\n#", max(start - 1, 0)) < 0:
+        body = pa.py_buffer(data)[start:]
+        frame = None if text else _read_regular(body, layout, _sampled_types(layout))
+        if frame is None:
+            frame = _read_regular(body, layout, [pa.string()] * layout.width)
+    if frame is None:
+        frame = _read_rows(data[start:], layout, path)
+    return _named(frame, layout)
+
+
+def _top_lines(data: bytes) -> list[str]:
+    lines, size, filled = [], 0, 0
+    for line in islice(io.BytesIO(data), 100 * _TOP_LINES):
+        lines.append(line.decode())
+        size, filled = size + len(line), filled + bool(line.strip())
+        if filled >= _TOP_LINES or (size > _TOP_BYTES and filled > 5):
+            break
+    return lines
+
+
+def _sampled_types(layout: Layout) -> list[pa.DataType]:
+    types = []
+    for number in range(layout.width):
+        cells = [cells[number] for cells in layout.sample if number < len(cells) and cells[number]]
+        if cells and all(map(_INTEGER.fullmatch, cells)):
+            types.append(pa.int64())
+        else:
+            # Beside semicolons, 1.234 may yet turn out to be a thousand, which only the whole column shows.
+            plain = cells and layout.delimiter != ";" and all(map(_DECIMAL.fullmatch, cells))
+            types.append(pa.float64() if plain else pa.string())
+    return types
+
+
+def _read_regular(body: pa.Buffer, layout: Layout, types: list[pa.DataType]) -> pd.DataFrame | None:
+    names = [str(number) for number in range(layout.width)]
+    try:
+        table = pyarrow.csv.read_csv(
+            pa.BufferReader(body),
+            pyarrow.csv.ReadOptions(column_names=names, block_size=1 << 22),
+            # Empty lines stay in for now, so that a row's position gives its line.
+            pyarrow.csv.ParseOptions(delimiter=layout.delimiter, quote_char=False, ignore_empty_lines=False),
+            pyarrow.csv.ConvertOptions(column_types=dict(zip(names, types, strict=True)), null_values=[""]),
+        )
+    except pa.ArrowException:
+        return None
+    columns = [pc.utf8_trim(column, PADDING) if column.type == pa.string() else column for column in table.columns]
+    blank = [pc.equal(column, "") if column.type == pa.string() else column.is_null() for column in columns]
+    empty = blank[0]
+    for other in blank[1:]:
+        empty = pc.and_(empty, other)
+    if layout.delimiter == BLANKS and (
+        any(pc.any(pc.xor(cells, empty)).as_py() for cells in blank)
+        or any(column.type == pa.string() and pc.any(pc.match_substring(column, "\t")).as_py() for column in columns)
+    ):
+        return None  # Runs of blanks are one delimiter.
+    table, lines = pa.table(columns, names), pd.RangeIndex(layout.first_line, layout.first_line + len(table))
+    if pc.any(empty).as_py():
+        kept = pc.invert(empty)
+        table, lines = table.filter(kept), np.flatnonzero(kept.to_numpy()) + layout.first_line
+    if any(column.type == pa.int64() and column.null_count for column in table.columns):
+        return None  # pandas would round such a column to floats.
+    return table.to_pandas(split_blocks=True).set_axis(lines)
+
+
+def _read_rows(body: bytes, layout: Layout, path: str) -> pd.DataFrame:
+    lines, rows, width = [], [], layout.width
+    for line, cells in split_rows(io.StringIO(body.decode()), layout.delimiter, layout.first_line, path):
+        if cells[0].startswith("#") and _is_remark(cells, layout):
+            continue
+        if len(cells) != width:
+            if any(cells[width:]):
+                raise DataError(
+                    f"{path}, line {line}: {len(cells)} cells where the table has {width} columns: {cells[:12]}. "
+                    "Put quotes around a value that holds the delimiter."
+                )
+            cells = cells[:width] + [""] * (width - len(cells))
+        lines.append(line)
+        rows.append(cells)
+    columns = [pa.array([cells[number] for cells in rows], pa.string()) for number in range(width)]
+    return pa.table(columns, [str(number) for number in range(width)]).to_pandas().set_axis(np.array(lines, np.int64))
+
+
+def _is_remark(cells: list[str], layout: Layout) -> bool:
+    """A comment among the rows, as opposed to a value such as #12 or #N/A."""
+    if layout.delimiter == BLANKS:
+        return cells[0] == "#"
+    return cells[0].startswith("# ") and not any(cells[1:])
+
+
+def _named(frame: pd.DataFrame, layout: Layout) -> pd.DataFrame:
+    names = layout.names or [""] * layout.width
+    is_text = [not pd.api.types.is_numeric_dtype(kind) for kind in frame.dtypes]
+    if layout.names and all(is_text):
+        # Files that were joined end to end repeat their header.
+        probe = next(number for number, name in enumerate(names) if name)
+        suspects = frame[frame.iloc[:, probe] == names[probe]]
+        wanted = list(map(folded, names))
+        repeats = [line for line, *cells in suspects.itertuples() if list(map(folded, cells)) == wanted]
+        frame = frame.drop(index=repeats) if repeats else frame
+    used = [n for n, name in enumerate(names) if name or not is_text[n] or (frame.iloc[:, n] != "").any()]
+    if len(used) < len(names):
+        frame = frame.iloc[:, used]
+    frame.columns = [(names[n] or f"Unnamed: {n}") if layout.names else str(at) for at, n in enumerate(used)]
+    frame.attrs.update(header=layout.names is not None, delimiter=layout.delimiter)
+    return frame
