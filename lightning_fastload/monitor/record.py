@@ -1,0 +1,156 @@
+"""Reading the records that the callbacks write. docs/metrics.md describes the format."""
+
+import json
+import math
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from lightning_fastload.core.errors import DataError
+from lightning_fastload.monitor.stats import Event
+from lightning_fastload.monitor.verdict import Finding, Verdict
+
+FORMAT = "fastload-record"
+VERSION = 1
+LARGEST_BYTES = 256 * 2**20
+
+_FILE_NAME = re.compile(r"record(?:-(\d+))?\.json")
+
+
+@dataclass(frozen=True)
+class Rank:
+    rank: int
+    batches: int
+    setting: dict[str, Any]
+    figures: dict[str, float]
+    """Under the last parts of their keys."""
+    seconds: dict[str, float]
+    waits: list[tuple[float, float, int]]
+
+
+@dataclass(frozen=True)
+class Pass:
+    stage: str
+    epoch: int
+    figures: dict[str, float]
+    verdict: Verdict
+    ranks: list[Rank]
+    timelines: dict[int, list[Event]]
+    """By rank. Most passes have none."""
+
+    @property
+    def slowest(self) -> Rank:
+        """The rank that the verdict names, or else the one that waited longest."""
+        named = [rank for rank in self.ranks if rank.rank == self.verdict.findings[0].rank]
+        return max(named or self.ranks, key=lambda rank: rank.seconds.get("wait", 0.0))
+
+
+@dataclass(frozen=True)
+class Record:
+    name: str
+    path: Path
+    created: str
+    passes: list[Pass]
+
+
+def read_records(path: Path) -> list[Record]:
+    """The record in a file, or all those in a `report_dir`, oldest first.
+
+    Raises:
+        DataError: If there is none, or one is damaged or of a newer version.
+    """
+    try:
+        if not path.is_dir():
+            return [_read(path)]
+        numbered = [(int(match[1] or 1), file) for file in path.iterdir() if (match := _FILE_NAME.fullmatch(file.name))]
+        if not numbered:
+            raise DataError(f"{path} has no record.json. Give the report_dir of a run that has finished an epoch.")
+        return [_read(file) for _, file in sorted(numbered)]
+    except OSError as error:
+        raise DataError(f"Cannot read {error.filename or path}: {error.strerror or error}.") from error
+
+
+def _read(path: Path) -> Record:
+    if path.stat().st_size > LARGEST_BYTES:
+        raise DataError(f"{path} is larger than {LARGEST_BYTES >> 20} MiB, the limit for a record.")
+    try:
+        content = json.loads(path.read_bytes())
+    except (ValueError, RecursionError) as error:
+        raise DataError(f"{path} is not valid JSON: {error}.") from error
+    if not isinstance(content, dict) or content.get("format") != FORMAT:
+        hint = " It is a trace: open it in Perfetto." if isinstance(content, dict) and "traceEvents" in content else ""
+        raise DataError(f"{path} is not a record of LoaderLatency, DeviceOverlap or LoaderMonitor.{hint}")
+    if content.get("version") != VERSION:
+        raise DataError(
+            f"{path} has version {content.get('version')!r}, and this release reads version {VERSION}. Upgrade "
+            "lightning-fastload."
+        )
+    try:
+        timelines: dict[int, dict[int, list[Event]]] = {}
+        for timeline in content["timelines"]:
+            events = [_event(*event) for event in timeline["events"]]
+            timelines.setdefault(int(timeline["pass"]), {})[int(timeline["rank"])] = events
+        passes = [_pass(entry, timelines.get(index, {})) for index, entry in enumerate(_filled(content, "passes"))]
+        return Record(_name(path), path, str(content["created"]), passes)
+    except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as error:
+        reason = f"{error} is missing" if isinstance(error, KeyError) else error
+        raise DataError(f"{path} is damaged: {reason}.") from error
+
+
+def _name(path: Path) -> str:
+    match = _FILE_NAME.fullmatch(path.name)
+    if match is None:
+        return path.stem
+    return path.resolve().parent.name + (f" ({match[1]})" if match[1] else "")
+
+
+def _pass(entry: dict[str, Any], timelines: dict[int, list[Event]]) -> Pass:
+    stage, epoch, verdict = str(entry["stage"]), int(entry["epoch"]), entry["verdict"]
+    findings = tuple(map(_finding, _filled(verdict, "findings")))
+    return Pass(
+        stage,
+        epoch,
+        _numbers(entry["figures"]),
+        Verdict(stage, epoch, findings, _maybe(_number, verdict["max_speedup"]), bool(verdict["speedup_is_floor"])),
+        list(map(_rank, _filled(entry, "ranks"))),
+        timelines,
+    )
+
+
+def _finding(entry: dict[str, Any]) -> Finding:
+    code, summary, evidence, advice = (str(entry[name]) for name in ("code", "summary", "evidence", "advice"))
+    return Finding(code, summary, evidence, advice, _maybe(str, entry.get("phase")), _maybe(int, entry.get("rank")))
+
+
+def _rank(entry: dict[str, Any]) -> Rank:
+    waits = [(_number(low), _number(high), int(count)) for low, high, count in entry["waits"]]
+    if not all(0 < low < high and count > 0 for low, high, count in waits):
+        raise ValueError("a bin of waits is empty or negative")
+    figures, seconds = _numbers(entry["figures"]), _numbers(entry["seconds"])
+    return Rank(int(entry["rank"]), int(entry["batches"]), dict(entry["setting"]), figures, seconds, waits)
+
+
+def _event(lane: Any, name: Any, start: Any, end: Any, step: Any) -> Event:
+    return Event(str(lane), str(name), _number(start), _number(end), int(step))
+
+
+def _filled(entry: dict[str, Any], name: str) -> list[Any]:
+    if not isinstance(entry[name], list) or not entry[name]:
+        raise ValueError(f"{name!r} is not a list with entries")
+    return entry[name]
+
+
+def _numbers(values: dict[str, Any]) -> dict[str, float]:
+    return {key.rpartition("/")[2]: _number(value) for key, value in values.items()}
+
+
+def _number(value: Any) -> float:
+    if not isinstance(value, int | float) or not math.isfinite(value):
+        raise ValueError(f"{str(value)[:40]!r} is not a finite number")
+    return float(value)
+
+
+def _maybe(convert: Callable[[Any], Any], value: Any) -> Any:
+    return None if value is None else convert(value)

@@ -1,0 +1,139 @@
+"""Writing a run's record and trace into `report_dir`."""
+
+import json
+import os
+import tempfile
+import warnings
+from collections.abc import Sequence
+from dataclasses import asdict
+from datetime import datetime, timezone
+from itertools import count
+from pathlib import Path
+from time import perf_counter
+from typing import Any
+
+from lightning_fastload.core.errors import ConfigError, FastloadWarning
+from lightning_fastload.monitor.record import FORMAT, VERSION
+from lightning_fastload.monitor.summary import Summary, only
+from lightning_fastload.monitor.trace import chrome_trace
+
+# The files are rewritten whole, so in a long run of short epochs some writes are put off.
+_RUN_TIME_PER_WRITE_TIME = 100
+
+
+class RecordWriter:
+    """Keeps every pass's figures, and the timelines of each stage's first and latest pass."""
+
+    def __init__(self, folder: str | os.PathLike[str]) -> None:
+        if not isinstance(folder, str | os.PathLike) or not str(folder) or "://" in str(folder) or "\0" in str(folder):
+            raise ConfigError(f"report_dir must be the path of a local folder, not {folder!r}.")
+        self.folder = Path(os.path.abspath(os.path.expanduser(folder)))
+        self._suffix: str | None = None
+        self._created: str | None = None
+        self._passes: list[dict[str, Any]] = []
+        self._timelines: dict[tuple[str, bool], list[dict[str, Any]]] = {}
+        self._unwritten = False
+        self._failing = False
+        self._due = 0.0
+
+    def problem(self) -> str | None:
+        """Make the folder. Returns why it cannot be written to, if so."""
+        try:
+            self.folder.mkdir(parents=True, exist_ok=True)
+            with tempfile.TemporaryFile(dir=self.folder, buffering=0) as file:
+                file.write(b"\n")
+        except OSError as error:
+            reason = "it is not a folder" if isinstance(error, FileExistsError) else error.strerror or error
+            return f"Cannot write to report_dir {self.folder}: {reason}. Choose another folder."
+        return None
+
+    def add(self, summaries: Sequence[Summary], groups: tuple[str, ...]) -> None:
+        self._created = self._created or datetime.now(timezone.utc).isoformat(timespec="seconds")
+        for summary in summaries:
+            is_later = (summary.stage, False) in self._timelines
+            self._timelines[summary.stage, is_later] = _timelines(summary, len(self._passes))
+            self._passes.append(_entry(summary, groups))
+        self._unwritten = True
+        if perf_counter() >= self._due:
+            self.flush()
+
+    def flush(self) -> None:
+        """Write what is new. A failure warns once, and the next write that succeeds makes up for it."""
+        if not self._unwritten:
+            return
+        started = perf_counter()
+        timelines = [timeline for ranks in self._timelines.values() for timeline in ranks]
+        record = {"format": FORMAT, "version": VERSION, "created": self._created, "passes": self._passes}
+        try:
+            self.folder.mkdir(parents=True, exist_ok=True)
+            self._write("record", record | {"timelines": timelines})
+            self._write("trace", chrome_trace(timelines, VERSION))
+        except OSError as error:
+            if not self._failing:
+                message = f"Cannot write the report to {self.folder}: {error}. The run goes on, and tries again later."
+                warnings.warn(message, FastloadWarning, stacklevel=2)
+            self._failing = True
+        else:
+            self._unwritten = self._failing = False
+            self._due = started + (perf_counter() - started) * _RUN_TIME_PER_WRITE_TIME
+
+    def _write(self, name: str, content: dict[str, Any]) -> None:
+        partial = self.folder / f".{name}-{os.getpid()}-{id(self)}.partial"
+        try:
+            partial.write_text(json.dumps(content, separators=(",", ":")), encoding="utf-8")
+            if self._suffix is None:
+                self._suffix = self._claim_suffix()
+            partial.replace(self.folder / f"{name}{self._suffix}.json")
+        finally:
+            partial.unlink(missing_ok=True)
+
+    def _claim_suffix(self) -> str:
+        """Files of earlier runs, or of other programs, stay as they are."""
+        numbers = count(1)
+        while True:
+            suffix = "" if (number := next(numbers)) == 1 else f"-{number}"
+            if not (self.folder / f"trace{suffix}.json").exists():
+                try:
+                    (self.folder / f"record{suffix}.json").touch(exist_ok=False)
+                except FileExistsError:
+                    continue
+                return suffix
+
+
+def _entry(summary: Summary, groups: tuple[str, ...]) -> dict[str, Any]:
+    verdict = summary.verdict
+    return {
+        "stage": summary.stage,
+        "epoch": summary.epoch,
+        "figures": only(summary.figures, groups),
+        "verdict": {
+            "findings": [asdict(finding) for finding in verdict.findings],
+            "max_speedup": verdict.max_speedup,
+            "speedup_is_floor": verdict.speedup_is_floor,
+        },
+        "ranks": [
+            {
+                "rank": stats.rank,
+                "batches": stats.steps + 1,
+                "setting": asdict(stats.setting),
+                "figures": only(stats.figures(), groups),
+                "seconds": stats.breakdown(),
+                "waits": [[float(f"{low:.4g}"), float(f"{high:.4g}"), n] for low, high, n in stats.wait_histogram],
+            }
+            for stats in summary.ranks
+        ],
+    }
+
+
+def _timelines(summary: Summary, index: int) -> list[dict[str, Any]]:
+    return [
+        {
+            "pass": index,
+            "stage": summary.stage,
+            "epoch": summary.epoch,
+            "rank": stats.rank,
+            "began": stats.began,
+            "events": [[lane, name, round(start, 6), round(end, 6), n] for lane, name, start, end, n in stats.events],
+        }
+        for stats in summary.ranks
+    ]
