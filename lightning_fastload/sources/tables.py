@@ -18,8 +18,6 @@ from lightning_fastload.sources.numbers import NotNumbersError, has_decimal_comm
 from lightning_fastload.sources.table_layout import folded
 from lightning_fastload.sources.text import PADDING, as_utf8, load
 
-TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".lst", ".list", ".jsonl", ".ndjson", ".json", ".parquet", ".pq")
-
 
 def read_table(
     path: str | os.PathLike[str], *, expected: Collection[str] = (), header: bool | None = None, text: bool = True
@@ -27,7 +25,7 @@ def read_table(
     """Read a table, which may be gzipped. Titles, comments and empty rows are left out.
 
     Args:
-        path: The file.
+        path: A local file or an fsspec URL.
         expected: Column names that help to find the header below a title.
         header: Whether a text table has a header; None detects it. Without one the columns are "0", "1", ... and
             `frame.attrs["header"]` is False.
@@ -66,6 +64,9 @@ def tidy(frame: pd.DataFrame, name: str, *, text: bool = True) -> pd.DataFrame:
     result = pd.DataFrame(columns, index=pd.RangeIndex(len(frame)))
     result.index = pd.RangeIndex(1, len(frame) + 1, name="row")
     result.columns = [str(column).strip(PADDING) for column in frame.columns]
+    # Text no longer shows that 1.0 was a float. pandas also makes floats of integers with gaps, so those do not count.
+    floats = [pd.api.types.is_float_dtype(cells.dtype) and not cells.hasnans for _, cells in frame.items()]
+    result.attrs["float_columns"] = list(result.columns[floats])
     return _finished(result[~empty] if empty.any() else result, name, text)
 
 

@@ -3,11 +3,11 @@
 import codecs
 import gzip
 import io
-import os
 import warnings
 import zlib
 
-from lightning_fastload.core.errors import DataError, FastloadWarning
+from lightning_fastload.core.errors import BadFileError, DataError, FastloadWarning
+from lightning_fastload.sources.storage import resolve
 
 LARGEST_TABLE_BYTES = 8 << 30
 
@@ -27,12 +27,13 @@ _WORKBOOK_MAGICS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
 def load(path: str) -> bytes:
     """The content of a table's file, decompressed."""
+    storage, location = resolve(path)
     try:
-        _check_size(path, os.path.getsize(path))
-        with open(path, "rb") as file:
-            data = file.read()
-    except OSError as error:
-        raise DataError(f"Cannot read {path}: {error.strerror or error}.") from error
+        status = storage.stat(location)
+        _check_size(path, status.size)
+        data = storage.read(location, 0, status.size) if status.size or not storage.is_remote else b""
+    except BadFileError as error:
+        raise DataError(f"Cannot read the table {path}: {error.reason}.") from error
     return _gunzip(data, path) if data.startswith(b"\x1f\x8b") else data
 
 

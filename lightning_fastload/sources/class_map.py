@@ -1,0 +1,142 @@
+"""One class map for all splits, and each split's targets under it."""
+
+import re
+import warnings
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from lightning_fastload.core.errors import ConfigError, DataError, FastloadWarning
+from lightning_fastload.sources.catalog import UNLABELLED
+from lightning_fastload.sources.part import Labels, Part
+
+MOST_NUMBERED_CLASSES = 1_000_000
+
+_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
+
+
+def check_classes(classes: Sequence[str] | None) -> list[str] | None:
+    if classes is None:
+        return None
+    if isinstance(classes, str | bytes | set | frozenset | dict) or not isinstance(classes, Iterable):
+        raise ConfigError(f"classes must be a list of names in the order of their indices, not {classes!r}.")
+    names = [str(name) for name in classes]
+    if twice := [name for name, count in Counter(names).items() if count > 1]:
+        raise ConfigError(f"classes names {twice[0]!r} more than once.")
+    return names or None
+
+
+def assign_targets(parts: dict[str, Part], given: list[str] | None) -> tuple[dict[str, np.ndarray], list[str], str]:
+    """Each split's targets, the classes, and the kind of target."""
+    targets = {split: Labels.none(len(part)).values for split, part in parts.items()}
+    labelled = {split: _in_use(part) for split, part in parts.items() if _is_labelled(split, part, given)}
+    if not labelled:
+        return targets, given or [], "class"
+    first, reference = next(iter(labelled.items()))
+    kind = reference.labels.kind
+    for split, part in labelled.items():
+        if part.labels.kind != kind:
+            raise DataError(
+                f"The {first} split has {kind} targets, but the {split} split has {part.labels.kind} targets "
+                f"({part.where(0)}). Say which is meant with Manifest(..., target_kind=...)."
+            )
+    if "train" in labelled and "val" in parts and "val" not in labelled:
+        message = f"The val split has no labels, so its targets are all {UNLABELLED}: {parts['val'].where(0)}."
+        warnings.warn(message, FastloadWarning, stacklevel=2)
+    classes = given or _own_classes(reference)
+    numbered = [part.labels.names for part in labelled.values() if _is_numbered(part.labels)]
+    # Decided once for all splits, or "1" could be a name in one and an index in another.
+    by_number = given is not None and not {name for names in numbered for name in names} <= set(given)
+    for split, part in labelled.items():
+        names = [str(number) for number in range(len(classes))] if by_number and _is_numbered(part.labels) else classes
+        targets[split] = _targets(split, part, names, "`classes`" if given else f"the {first} split")
+    return targets, classes, kind
+
+
+def _is_labelled(split: str, part: Part, given: list[str] | None) -> bool:
+    labels, missing = part.labels, part.labels.missing()
+    if split == "predict" or missing.all():
+        return False
+    if labels.kind == "class" and labels.integers_are_indices and "-1" in labels.names and "-1" not in (given or ()):
+        negative = labels.values == labels.names.index("-1")
+        if (missing | negative).all():
+            return False
+    if missing.any():
+        raise DataError(
+            f"{part.where(int(missing.argmax()))} has no label, unlike {int((~missing).sum()):,} other samples of the "
+            f"{split} split. Label or remove the {int(missing.sum()):,} without one, or move them to the predict split."
+        )
+    return True
+
+
+def _in_use(part: Part) -> Part:
+    """`part` without the names that only other splits of its table have."""
+    labels = part.labels
+    if labels.are_columns:
+        return part
+    if labels.kind == "class":
+        used = np.bincount(labels.values, minlength=len(labels.names)) > 0
+        values = (np.cumsum(used) - 1)[labels.values]
+    else:
+        used = labels.values.any(axis=0)
+        values = labels.values[:, used]
+    names = [name for name, is_used in zip(labels.names, used, strict=True) if is_used]
+    return replace(part, labels=replace(labels, values=values, names=names))
+
+
+def _is_numbered(labels: Labels) -> bool:
+    return labels.integers_are_indices and all(map(_INTEGER.fullmatch, labels.names))
+
+
+def _own_classes(part: Part) -> list[str]:
+    labels = part.labels
+    if part.empty_classes:
+        raise DataError(
+            f"The class folder {part.empty_classes[0]} holds no sample ({len(part.empty_classes)} such folders in "
+            "all). Fill or remove it, or list the classes that you want with `classes`."
+        )
+    if labels.are_columns:
+        return labels.names
+    if not _is_numbered(labels):
+        spellings: dict[str, str] = {}
+        for name in sorted(labels.names):
+            if (other := spellings.setdefault(name.casefold(), name)) != name and len(name) > 1 and part.table:
+                message = f"{_first_use(part, name)}: {name!r} and {other!r} are taken as two classes."
+                warnings.warn(message, FastloadWarning, stacklevel=2)
+        return sorted(labels.names)
+    for name in labels.names:
+        if not 0 <= int(name) < MOST_NUMBERED_CLASSES:
+            raise DataError(
+                f"{_first_use(part, name)}: the label {name} is no class index (0 to {MOST_NUMBERED_CLASSES - 1:,}). "
+                "If these numbers are names, list them in `classes`. If they are quantities, pass "
+                'Manifest(..., target_kind="regression"). Samples without a label belong in the predict split.'
+            )
+    return [str(number) for number in range(max(map(int, labels.names), default=-1) + 1)]
+
+
+def _targets(split: str, part: Part, classes: list[str], owner: str) -> np.ndarray:
+    labels, numbers = part.labels, {name: number for number, name in enumerate(classes)}
+    if unknown := [name for name in labels.names if name not in numbers]:
+        raise DataError(
+            f"{_first_use(part, unknown[0])}: the {split} split has classes that {owner} does not have: "
+            f"{_some(unknown)}. Known classes: {_some(classes)}. Correct the label, or list every class in `classes`."
+        )
+    places = np.array([numbers[name] for name in labels.names], np.int64)
+    if labels.kind == "class":
+        return places[labels.values]
+    if labels.are_columns and (absent := sorted(set(classes) - set(labels.names))):
+        raise DataError(f"{part.where(0)}: the {split} split lacks targets that {owner} has: {_some(absent)}.")
+    targets = np.zeros((len(part), len(classes)), np.float32)
+    targets[:, places] = labels.values
+    return targets
+
+
+def _first_use(part: Part, name: str) -> str:
+    values, number = part.labels.values, part.labels.names.index(name)
+    return part.where(int(np.argmax(values == number if values.ndim == 1 else values[:, number] != 0)))
+
+
+def _some(names: list[str]) -> str:
+    return ", ".join(map(repr, names[:8])) + (f" and {len(names) - 8:,} more" if len(names) > 8 else "")

@@ -1,0 +1,85 @@
+"""Folders of classes, and folders of splits."""
+
+import logging
+import warnings
+from collections.abc import Collection
+
+import numpy as np
+
+from lightning_fastload.core.errors import DataError, FastloadWarning
+from lightning_fastload.core.splits import split_named
+from lightning_fastload.sources.catalog import UNLABELLED
+from lightning_fastload.sources.files import Files, LocalFiles, RemoteFiles
+from lightning_fastload.sources.listing import Listing, list_files
+from lightning_fastload.sources.part import Labels, Part
+from lightning_fastload.sources.shards import SHARD_SUFFIX, open_shards
+from lightning_fastload.sources.storage import Storage, join
+
+log = logging.getLogger("lightning.pytorch.fastload")
+
+
+def split_folders(storage: Storage, root: str, suffixes: Collection[str], classes: list[str] | None) -> dict[str, str]:
+    """The folder of each split below `root`. Empty if `root` is itself one split."""
+    names = storage.subfolders(root)
+    splits: dict[str, str] = {}
+    for name in names:
+        if (split := split_named(name)) and name not in (classes or ()):
+            if split in splits:
+                raise DataError(f"Both {splits[split]} and {join(root, name)} could be the {split} split.")
+            splits[split] = join(root, name)
+    others = [name for name in names if join(root, name) not in splits.values()]
+    if splits and others:
+        # Next to "bus" and "car", "train" is a class. Next to "masks", it is a split.
+        (split, folder), *more = splits.items()
+        if not more and not storage.subfolders(folder):
+            rival = next((name for name in others if len(list_files(storage, join(root, name), suffixes).names)), None)
+            if rival:
+                raise DataError(
+                    f"{folder} could be the {split} split, or a class like {rival!r} beside it. Pass "
+                    f"{{'train': {root!r}}} for classes, or {{{split!r}: {folder!r}}} for a split."
+                )
+        log.info("These folders of %s are not named like a split, and are left out: %s.", root, ", ".join(others))
+    return splits
+
+
+def open_folder(storage: Storage, root: str, split: str | None, suffixes: Collection[str]) -> dict[str, Part]:
+    """A folder of samples or of shards. `split` is None where the names of shards may decide it."""
+    listing = list_files(storage, root, suffixes)
+    # A few pictures beside many shards are previews; an archive beside many pictures is what they were unpacked from.
+    if len(listing.names) < 16:
+        shards = list_files(storage, root, [SHARD_SUFFIX]).names
+        if len(shards) > len(listing.names):
+            return open_shards(storage, [join(root, shards[n]) for n in range(len(shards))], split, suffixes)
+    if not len(listing.names):
+        raise DataError(
+            f"The folder {root} holds no {SHARD_SUFFIX} shard and no file with one of these suffixes: "
+            f"{', '.join(sorted(suffixes))}. To read a manifest, pass its file; unpack compressed archives first."
+        )
+    files: Files = LocalFiles(root, listing.names)
+    if storage.is_remote:
+        files = RemoteFiles(storage, root, listing.names, listing.versions)
+    if split == "predict" or listing.counts[0] == len(files):
+        return {split or "train": Part(files, listing.hashes, Labels.none(len(files)))}
+    return {split or "train": _by_class(listing, files)}
+
+
+def _by_class(listing: Listing, files: Files) -> Part:
+    tops = [folder.partition("/")[0] for folder in listing.folders]
+    names = list(dict.fromkeys(tops[1:]))
+    numbers = {"": UNLABELLED} | {name: number for number, name in enumerate(names)}
+    values = np.repeat(np.array([numbers[top] for top in tops], np.int64), listing.counts)
+    filled = {top for top, count in zip(tops, listing.counts, strict=True) if count}
+    empty = tuple(join(listing.root, name) for name in names if name not in filled)
+    if loose := int(listing.counts[0]):
+        problem = f"{listing.root} has class folders, such as {names[0]!r}, but also {loose:,} files outside them"
+        if loose >= len(files) - loose:
+            raise DataError(
+                f"{problem}, such as {listing.names[0]}. Move them into class folders, or move the subfolders away "
+                "to use it without labels. As the predict split it is read whole."
+            )
+        warnings.warn(f"{problem}, which are left out: {listing.names[0]}.", FastloadWarning, stacklevel=2)
+    if len(names) == 1 and not listing.counts[1] and len(listing.folders) > 3:
+        inner = join(listing.root, names[0])
+        message = f"All samples of {listing.root} are of the one class {names[0]!r}. Did you mean to pass {inner}?"
+        warnings.warn(message, FastloadWarning, stacklevel=2)
+    return Part(files, listing.hashes, Labels(values, names), empty_classes=empty).select(values != UNLABELLED)

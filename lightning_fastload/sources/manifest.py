@@ -1,0 +1,58 @@
+"""A table of samples with options. Importing this module is cheap: pandas is loaded only to read the table."""
+
+import os
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, Literal
+
+from lightning_fastload.core.checks import check_choice
+from lightning_fastload.core.errors import ConfigError
+
+
+@dataclass(eq=False)
+class Manifest:
+    """A table with one row per sample, for when its columns are not simply `path`, `label` and `split`.
+
+    Args:
+        path: A CSV, TSV, JSON Lines or Parquet file, a text list of `path label` lines, or a pandas DataFrame.
+        root: The folder or URL where relative paths start. By default the table's own folder; for a DataFrame the
+            working directory.
+        path_column: The column with each sample's file.
+        label_columns: The column with the target, or one column per label or quantity. An empty list: no targets.
+        label_separator: What separates several labels within one cell.
+        split_column: The column that says "train", "val", "test" or "predict". With `fold`, the column of folds.
+        fold: Rows with this value in the column `fold` are for validation, and those of other folds for training.
+        target_kind: Whether targets are one "class", a "multilabel" set or "regression" values. By default the values
+            decide, and integers are classes.
+    """
+
+    path: Any
+    root: str | None = None
+    _: KW_ONLY
+    path_column: str | None = None
+    label_columns: str | list[str] | None = None
+    label_separator: str | None = None
+    split_column: str | None = None
+    fold: int | str | None = None
+    target_kind: Literal["class", "multilabel", "regression"] | None = None
+
+    def __post_init__(self) -> None:
+        if isinstance(self.path, os.PathLike):
+            self.path = os.fspath(self.path)
+        if not isinstance(self.path, str) and not is_frame(self.path):
+            raise ConfigError(f"A Manifest takes a path or a pandas DataFrame, not {type(self.path).__name__}.")
+        if self.root is not None:
+            self.root = os.fspath(self.root)
+        if self.label_columns is not None:
+            several = not isinstance(self.label_columns, str | int)
+            self.label_columns = [str(name) for name in self.label_columns] if several else [str(self.label_columns)]
+        if self.label_separator is not None:
+            if not isinstance(self.label_separator, str) or not self.label_separator:
+                raise ConfigError(f"label_separator must be text such as ';', not {self.label_separator!r}.")
+            if len(self.label_columns or [""]) > 1 or self.target_kind == "class":
+                raise ConfigError('label_separator goes with neither several label_columns nor target_kind="class".')
+        if self.target_kind is not None:
+            check_choice("target_kind", self.target_kind, ("class", "multilabel", "regression"))
+
+
+def is_frame(value: object) -> bool:
+    return any(kind.__name__ == "DataFrame" and kind.__module__.startswith("pandas") for kind in type(value).__mro__)

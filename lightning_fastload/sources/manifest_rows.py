@@ -1,0 +1,207 @@
+"""Reads a manifest's table into flat arrays: each row's path, split and target."""
+
+import os
+import re
+from collections.abc import Collection
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from lightning_fastload.core.errors import DataError
+from lightning_fastload.core.splits import SPLITS, split_named
+from lightning_fastload.sources.index_cache import Entry
+from lightning_fastload.sources.manifest import Manifest
+from lightning_fastload.sources.manifest_targets import read_labels
+from lightning_fastload.sources.storage import is_url, shared_folder
+from lightning_fastload.sources.strings import StringTable
+from lightning_fastload.sources.tables import find_column, holds_lists, locate, read_table, table_suffix, tidy
+from lightning_fastload.sources.text import PADDING, as_utf8, load
+
+_PATH_NAMES = ("path", "filepath", "file_path", "filename", "file_name", "file", "image_path", "image", "video")
+_LABEL_NAMES = ("label", "labels", "class", "class_name", "target", "category")
+_SPLIT_NAMES = ("split", "subset", "partition")
+_FOLD_NAMES = ("fold", "kfold")
+_LIST_SUFFIXES = (".txt", ".lst", ".list", "")
+_MOST_PROBES = 50
+
+
+def read_rows(manifest: Manifest, suffixes: Collection[str], labelled: bool) -> Entry:
+    endings = tuple(suffixes)
+    frame = _read_frame(manifest, endings)
+    if not len(frame):
+        raise DataError(f"{frame.attrs['path']} holds no rows.")
+    path_column = _path_column(frame, manifest.path_column, endings)
+    splits, split_columns = _splits(frame, manifest)
+    columns = _label_columns(frame, manifest, {path_column, *split_columns}) if labelled else []
+    labels = read_labels(frame, columns, manifest.label_separator, manifest.target_kind)
+    paths, prefix = _paths(frame, path_column)
+    names = _string_table(paths)
+    notes = {
+        "table": f"{frame.attrs['path']}, {frame.index.name}",
+        "prefix": prefix,
+        "labels": [labels.names, labels.kind, labels.integers_are_indices, labels.are_columns],
+        "unusual": np.flatnonzero(~paths.str.lower().str.endswith(endings))[-_MOST_PROBES:].tolist(),
+    }
+    arrays = {"names": names.data, "offsets": names.offsets, "hashes": names.hashes(), "labels": labels.values}
+    arrays["lines"] = frame.index.to_numpy(np.int64)
+    return Entry(notes, arrays if splits is None else arrays | {"splits": splits})
+
+
+def _read_frame(manifest: Manifest, endings: tuple[str, ...]) -> pd.DataFrame:
+    if not isinstance(manifest.path, str):
+        return tidy(manifest.path, "The DataFrame")
+    chosen = [manifest.path_column, manifest.split_column, *(manifest.label_columns or ())]
+    named = [str(name) for name in chosen if name is not None and not str(name).isdigit()]
+    if table_suffix(manifest.path) in _LIST_SUFFIXES and not named:
+        frame = _read_list(manifest.path, endings)
+        if frame is not None:
+            return frame
+    return read_table(manifest.path, expected=[*named, *_PATH_NAMES, *_LABEL_NAMES, *_SPLIT_NAMES, *_FOLD_NAMES])
+
+
+def _read_list(path: str, endings: tuple[str, ...]) -> pd.DataFrame | None:
+    """`path label` lines, where both may hold spaces: the path ends with its suffix. None for any other table."""
+    ending = "|".join(map(re.escape, endings))
+    pattern = re.compile(rf'"?([^\t"]+?(?:{ending}))"?(?:\s+"?([^\t,;|][^\t]*?)"?)?', re.IGNORECASE)
+    rows: dict[int, tuple[str, str]] = {}
+    for number, line in enumerate(as_utf8(load(path), path).decode().split("\n"), 1):
+        if not (line := line.strip(PADDING)) or line.startswith("# "):
+            continue
+        match = pattern.fullmatch(line)
+        if match and (rows or not re.search("[,;|]", match[1])):
+            rows[number] = match[1], match[2] or ""
+        elif rows:
+            raise DataError(f"{path}, line {number}: {line[:80]!r} is not a path that ends in {', '.join(endings)}.")
+        else:
+            words = re.split(r"[\s,;|]+", line.lower())
+            is_header = not set(words).isdisjoint(_PATH_NAMES) and not set(words).isdisjoint(
+                _LABEL_NAMES + _SPLIT_NAMES
+            )
+            if (
+                (is_header and words[1:] != ["label"])
+                or re.search(f"({ending})\\b", line, re.IGNORECASE)
+                or number > 99
+            ):
+                return None
+    if not rows:
+        return None
+    frame = pd.DataFrame(list(rows.values()), pd.Index(list(rows), name="line"), ["path", "label"])
+    if all(split_named(rest.rpartition(" ")[2]) and " " in rest for rest in frame["label"]):
+        frame[["label", "split"]] = frame["label"].str.rsplit(n=1, expand=True)
+    if frame["label"].str.contains(" ").any() and frame["label"].str.fullmatch(r"[-+0-9.eE ]*").all():
+        frame["label"] = frame["label"].str.split()
+    frame.attrs.update(path=path, header=True)
+    return frame
+
+
+def _column(frame: pd.DataFrame, name: object, option: str) -> str:
+    if (column := find_column(frame, str(name))) is None:
+        raise DataError(f"{frame.attrs['path']} has no column {name!r} ({option}). Its columns: {list(frame.columns)}.")
+    return column
+
+
+def _usual_column(frame: pd.DataFrame, names: tuple[str, ...], option: str) -> str | None:
+    """The column called `names[0]`, or else the only one with another of the names."""
+    if (column := find_column(frame, names[0])) is not None:
+        return column
+    found = [column for name in names[1:] if (column := find_column(frame, name)) is not None]
+    if len(found) > 1:
+        raise DataError(f"{frame.attrs['path']} has the columns {found}. Choose one with Manifest(..., {option}=...).")
+    return found[0] if found else None
+
+
+def _path_column(frame: pd.DataFrame, chosen: str | None, endings: tuple[str, ...]) -> str:
+    if chosen is not None:
+        return _column(frame, chosen, "path_column")
+    if (column := find_column(frame, "path")) is not None:
+        return column
+    found = [name for name in frame.columns if any(str(cell).lower().endswith(endings) for cell in frame[name][:20])]
+    column = found[0] if len(found) == 1 else _usual_column(frame, _PATH_NAMES, "path_column")
+    if column is None:
+        raise DataError(
+            f"{frame.attrs['path']} has no column called 'path'. Name the one that holds the files with "
+            f"Manifest(..., path_column=...). Its columns: {list(frame.columns)}."
+        )
+    return column
+
+
+def _label_columns(frame: pd.DataFrame, manifest: Manifest, taken: set[str]) -> list[str]:
+    if manifest.label_columns is not None:
+        return [_column(frame, name, "label_columns") for name in manifest.label_columns]
+    if (column := _usual_column(frame, _LABEL_NAMES, "label_columns")) is not None:
+        return [column]
+    rest = [name for name in frame.columns if name not in taken and name != "Unnamed: 0"]
+    if len(rest) > 1 or (rest and frame.attrs["header"]):
+        raise DataError(
+            f"{frame.attrs['path']} has no column called 'label'. Choose among {rest} with "
+            "Manifest(..., label_columns=[...]), or pass label_columns=[] if the samples have no labels."
+        )
+    return rest
+
+
+def _splits(frame: pd.DataFrame, manifest: Manifest) -> tuple[np.ndarray | None, list[str]]:
+    """Each row's position in `SPLITS`, if the table has splits, and the columns that say so."""
+    chosen = None if manifest.split_column is None else _column(frame, manifest.split_column, "split_column")
+    fold_column = find_column(frame, *_FOLD_NAMES)
+    if manifest.fold is None:
+        column = chosen or _usual_column(frame, _SPLIT_NAMES, "split_column")
+        if column is None and not frame.attrs["header"] and len(frame.columns) > 2:
+            column = next((name for name in frame.columns if all(map(split_named, frame[name][:20]))), None)
+    else:
+        fold_column = chosen or fold_column or _column(frame, "split", "or 'fold', for the option fold")
+        column = find_column(frame, "split")
+        column = None if column == fold_column else column
+    splits = None if column is None else _named_splits(frame, column)
+    if manifest.fold is not None and fold_column is not None:
+        splits = _fold_splits(frame, fold_column, str(manifest.fold), splits)
+    return splits, [name for name in (column, fold_column) if name is not None]
+
+
+def _named_splits(frame: pd.DataFrame, column: str) -> np.ndarray:
+    codes, names = pd.factorize(frame[column].astype(str))
+    for code, name in enumerate(names):
+        if not split_named(name):
+            raise DataError(
+                f"{locate(frame, int(np.argmax(codes == code)))}, column {column!r}: {name!r} is none of "
+                f"{', '.join(SPLITS)}. If the column holds folds, choose one with Manifest(..., fold=...)."
+            )
+    return np.array([SPLITS.index(split_named(name)) for name in names], np.int8)[codes]
+
+
+def _fold_splits(frame: pd.DataFrame, column: str, fold: str, splits: np.ndarray | None) -> np.ndarray:
+    folds = frame[column].astype(str).str.replace(r"[.,]0+$", "", regex=True)
+    train, val = SPLITS.index("train"), SPLITS.index("val")
+    splits = np.full(len(frame), train, np.int8) if splits is None else splits
+    rotating = (splits == train) | (splits == val)
+    if (empty := rotating & (folds == "").to_numpy()).any():
+        raise DataError(f"{locate(frame, int(empty.argmax()))}: the column {column!r} is empty.")
+    if not (held := rotating & (folds == fold).to_numpy()).any():
+        known = sorted(set(folds[rotating]))[:20]
+        raise DataError(f"{frame.attrs['path']} has no fold {fold!r} in the column {column!r}. Its folds: {known}.")
+    return np.where(held, val, np.where(rotating, train, splits)).astype(np.int8)
+
+
+def _paths(frame: pd.DataFrame, column: str) -> tuple[pd.Series, str]:
+    """The paths, and the folder that was cut from their start if they were all absolute."""
+    if (wrong := holds_lists(frame[column]) | (frame[column] == "").to_numpy()).any():
+        row = int(wrong.argmax())
+        raise DataError(f"{locate(frame, row)}: the column {column!r} holds no path: {frame.iloc[row].tolist()}.")
+    paths = frame[column].str.replace("\\", "/", regex=False).str.removeprefix("./").str.removeprefix("file://")
+    # Without its folder a name is the same wherever the dataset lies, and so are the fingerprint and `val_split`.
+    shared = shared_folder([paths.min(), paths.max()])
+    if is_url(shared) or os.path.isabs(shared):
+        return paths.str.removeprefix(shared), shared
+    if (urls := paths.str.contains("://", regex=False).to_numpy()).any():
+        row = int(urls.argmax())
+        raise DataError(f"{locate(frame, row)}: {paths.iloc[row]} is on another kind of storage than other rows.")
+    return paths, ""
+
+
+def _string_table(paths: pd.Series) -> StringTable:
+    if paths.dtype == object:
+        return StringTable.of(paths)
+    array = pa.array(paths, pa.large_string())
+    array = array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
+    offsets = np.frombuffer(array.buffers()[1], np.int64)[array.offset :][: len(array) + 1]
+    return StringTable(np.frombuffer(array.buffers()[2], np.uint8), offsets).between(0, len(array))

@@ -1,0 +1,125 @@
+import os
+import shutil
+import time
+
+import pytest
+
+from lightning_fastload.core.errors import FastloadWarning
+from lightning_fastload.sources import index_cache, listing
+from lightning_fastload.sources.cache_dir import cache_dir
+from tests.sources.helpers import catalog_of, make_files, output_of, samples, start_python
+
+NAMES = [f"{name}/{number:02}.jpg" for name in ("a", "b", "b/deep") for number in range(10)]
+
+
+@pytest.fixture
+def tree(tmp_path):
+    make_files(tmp_path, *NAMES)
+    time.sleep(0.02)  # Past the tick of the file system's clock, which `settled` does not wait for.
+    return tmp_path
+
+
+@pytest.fixture
+def scans(monkeypatch):
+    """The folders that were read."""
+    seen, scandir = [], os.scandir
+    monkeypatch.setattr(os, "scandir", lambda path: seen.append(os.path.basename(str(path))) or scandir(path))
+    return seen
+
+
+def names_in(tree):
+    return [name for name, _ in samples(catalog_of({"train": tree}))]
+
+
+def test_a_second_start_reads_no_folder_and_writes_nothing_into_the_data(tree, settled, scans):
+    before = sorted(tree.rglob("*"))
+    assert names_in(tree) == NAMES
+    scans.clear()
+    assert (names_in(tree), scans) == (NAMES, [])
+    assert sorted(tree.rglob("*")) == before
+
+
+def test_changes_are_noticed_and_only_their_folders_read(tree, settled, scans):
+    names_in(tree)
+    times = os.stat(tree / "b/deep")
+    make_files(tree, "b/deep/new.jpg")
+    os.utime(tree / "b/deep", ns=(times.st_atime_ns, times.st_mtime_ns))  # As rsync does.
+    (tree / "a/00.jpg").unlink()
+    scans.clear()
+    assert (names_in(tree), sorted(scans)) == ([*NAMES[1:], "b/deep/new.jpg"], ["a", "deep"])
+    shutil.rmtree(tree / "b")
+    make_files(tree, "c/1.jpg")
+    assert names_in(tree) == [*NAMES[1:10], "c/1.jpg"]
+
+
+@pytest.mark.parametrize("doubt", [("SETTLING_S", 3600), ("_UNRELIABLE_FILE_SYSTEMS", ("",))])
+def test_times_that_prove_nothing_are_not_trusted(tree, settled, scans, monkeypatch, doubt):
+    monkeypatch.setattr(listing, *doubt)
+    names_in(tree)
+    scans.clear()
+    names_in(tree)
+    assert {"a", "b", "deep"} <= set(scans)
+
+
+@pytest.mark.parametrize("fault", ["empty", "truncated", "flipped", "older"])
+def test_a_bad_cache_file_is_rebuilt(tree, settled, scans, cache, monkeypatch, fault):
+    with monkeypatch.context() as patch:
+        patch.setattr(index_cache, "FORMAT_VERSION", index_cache.FORMAT_VERSION - (fault == "older"))
+        names_in(tree)
+    (path,) = cache.rglob("*.index")
+    content = path.read_bytes()
+    damaged = {"empty": b"", "truncated": content[:-9], "flipped": content.replace(b"a/03", b"a/99"), "older": content}
+    path.write_bytes(damaged[fault])
+    for reads_folders in (True, False):
+        scans.clear()
+        assert (names_in(tree), bool(scans)) == (NAMES, reads_folders)
+
+
+def test_an_unwritable_cache_only_warns(tree, cache, monkeypatch):
+    monkeypatch.setenv("FASTLOAD_CACHE_DIR", str(make_files(cache, "file") / "file"))
+    with pytest.warns(FastloadWarning, match="Cannot write to .* Set FASTLOAD_CACHE_DIR"):
+        assert names_in(tree) == NAMES
+
+
+def test_indexes_that_nobody_uses_are_removed(tree, cache):
+    old = make_files(cache, "index/old.index") / "index/old.index"
+    os.utime(old, (0, 0))
+    names_in(tree)
+    assert not old.exists()
+
+
+def test_the_cache_follows_the_environment(cache, monkeypatch):
+    assert cache_dir("x") == cache / "x"
+    monkeypatch.delenv("FASTLOAD_CACHE_DIR")
+    monkeypatch.setattr("sys.platform", "linux")
+    monkeypatch.setenv("XDG_CACHE_HOME", "/somewhere")
+    assert str(cache_dir("x")) == "/somewhere/lightning_fastload/x"
+
+
+# Builds when told to, so that the test decides how long the lock is held.
+RANK = """
+import sys
+from lightning_fastload.sources import index_cache, listing, open
+listing.SETTLING_S, listing._UNRELIABLE_FILE_SYSTEMS = -60, ()
+run, lock = listing._Walk.run, index_cache.IndexCache._lock
+listing._Walk.run = lambda self: (print("builds", flush=True), sys.stdin.read(), run(self))[-1]
+index_cache.IndexCache._lock = lambda self: (print("asks", flush=True), lock(self))[-1]
+print(len(open.open_catalog(sys.argv[1], suffixes=[".jpg"]).splits["train"]))
+"""
+
+
+@pytest.mark.parametrize("builder_dies", [False, True])
+def test_one_process_builds_while_the_others_wait(tree, builder_dies):
+    first = start_python(RANK, tree)
+    assert [first.stdout.readline(), first.stdout.readline()] == ["asks\n", "builds\n"]
+    others = [start_python(RANK, tree) for _ in range(2)]
+    assert [other.stdout.readline() for other in others] == ["asks\n"] * 2
+    for other in others:
+        other.stdin.close()
+        other.stdin = None
+    if builder_dies:
+        first.kill()
+        first.communicate()
+    else:
+        assert output_of(first) == "30"
+    assert sorted(map(output_of, others)) == ["30", "builds\n30" if builder_dies else "30"]

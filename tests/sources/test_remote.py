@@ -1,0 +1,221 @@
+"""Against a real S3 server on loopback."""
+
+import itertools
+import logging
+import os
+import pickle
+import threading
+
+import pytest
+
+from lightning_fastload.core.errors import BadFileError, ConfigError, DataError
+from lightning_fastload.sources import remote, storage
+from lightning_fastload.sources.object_cache import ObjectCache
+from tests.sources.helpers import catalog_of, make_files, output_of, samples, shard_bytes, start_python
+
+ERRORS = {"500": "InternalError", "503": "SlowDown", "403": "AccessDenied"}
+
+
+class Server:
+    """moto behind a layer that records requests and spoils some."""
+
+    def __init__(self):
+        import boto3
+        from moto.server import create_backend_app
+        from werkzeug.serving import make_server
+
+        self.app = create_backend_app("s3")
+        self.requests, self.fault = [], lambda request: None
+        self.http = make_server("127.0.0.1", 0, self, threaded=True)
+        self.url = f"http://127.0.0.1:{self.http.server_port}"
+        self.client = boto3.Session("testing", "testing", region_name="us-east-1").client("s3", endpoint_url=self.url)
+        self.buckets = (f"bucket{number}" for number in itertools.count())
+
+    def __call__(self, environ, start_response):
+        request = f"{environ['REQUEST_METHOD']} {environ['PATH_INFO']}"
+        self.requests.append(request)
+        fault = self.fault(request)
+        if fault in ERRORS:
+            start_response(f"{fault} Failed", [("Content-Type", "application/xml")])
+            return [f"<Error><Code>{ERRORS[fault]}</Code><Message>{ERRORS[fault]}</Message></Error>".encode()]
+        body = b"".join(self.app(environ, start_response))
+        return [body[: len(body) // 2] if fault == "cut" else body]
+
+    def put(self, objects):
+        for key, content in objects.items():
+            self.client.put_object(Bucket=self.bucket, Key=key, Body=content)
+        return f"s3://{self.bucket}"
+
+    def put_names(self, *names):
+        return self.put({name: name for name in names})
+
+    def downloads(self):
+        requests, self.requests = self.requests, []
+        return [request for request in requests if request.startswith(f"GET /{self.bucket}/")]
+
+
+@pytest.fixture(scope="module")
+def server():
+    with pytest.MonkeyPatch.context() as patch:
+        for name in list(os.environ):
+            if name.startswith(("AWS_", "FSSPEC_S3")) or name.lower().endswith("_proxy"):
+                patch.delenv(name)
+        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+        patch.setenv("AWS_CONFIG_FILE", os.devnull)
+        patch.setenv("AWS_SHARED_CREDENTIALS_FILE", os.devnull)
+        logging.getLogger("werkzeug").setLevel(logging.ERROR)
+        server = Server()
+        patch.setenv("AWS_ENDPOINT_URL", server.url)
+        thread = threading.Thread(target=server.http.serve_forever, args=[0.05])
+        thread.start()
+        yield server
+        server.http.shutdown()
+        thread.join()
+
+
+@pytest.fixture
+def s3(server, monkeypatch):
+    import fsspec
+
+    options = {"key": "testing", "secret": "testing", "endpoint_url": server.url}
+    monkeypatch.setitem(fsspec.config.conf, "s3", options)
+    monkeypatch.setattr(remote, "FIRST_PAUSE_S", 0.001)
+    server.fault, server.bucket = lambda request: None, next(server.buckets)
+    server.client.create_bucket(Bucket=server.bucket)
+    return server
+
+
+def test_folders_read_like_local_ones(s3, tmp_path):
+    names = [
+        "train/a/é #1.JPG",
+        "train/a/b/2.jpg",
+        "train/a-b/1+1.jpg",
+        "train/a/._1.jpg",
+        "train/.x/1.jpg",
+        "Valid/a/1.jpg",
+    ]
+    url = s3.put_names(*(f"set/{name}" for name in names), "set2/train/c/1.jpg")
+    s3.put({"set/": "", "set/train/a/": ""})  # Consoles make such markers for folders.
+    there, here = (
+        catalog_of(f"{url}/set/"),
+        catalog_of(make_files(tmp_path, *(f"set/{name}" for name in names)) / "set"),
+    )
+    assert there.classes == here.classes == ["a", "a-b"]
+    for split in ("train", "val"):
+        assert samples(there, split) == samples(here, split)
+        assert there.splits[split].fingerprint == here.splits[split].fingerprint
+    s3.put_names("set/train/c/1.jpg")
+    assert catalog_of(f"{url}/set").classes == ["a", "a-b", "c"]
+
+
+def test_manifests_and_shards(s3, tmp_path):
+    url = s3.put({"d/m.csv": "path;label\nimg\\1.jpg;b\nimg\\2.jpg;a\n", "d/img/1.jpg": "x", "d/img/2.jpg": "y"})
+    s3.put({"w/s-0.tar": shard_bytes(x=1), "w/s-1.tar": shard_bytes(y=0)})
+    (tmp_path / "m.txt").write_text(f"{url}/d/img/1.jpg 1\n{url}/d/img/2.jpg 0\n")
+    for source in (f"{url}/d/m.csv", tmp_path / "m.txt", f"{url}/w", f"{url}/w/*.tar"):
+        assert samples(catalog_of(source)) == [("x", 1), ("y", 0)]
+    s3.downloads()
+    assert samples(catalog_of(f"{url}/w/s-{{0..1}}.tar")) == [("x", 1), ("y", 0)]
+    assert s3.downloads() == []
+
+
+def test_reads_are_concurrent_and_leave_no_thread(s3):
+    names = [f"{number}.jpg" for number in range(8)]
+    catalog = catalog_of(s3.put_names(*names))
+    all_arrived = threading.Barrier(8)
+    s3.fault = lambda request: all_arrived.wait(timeout=60)
+    assert [name for name, _ in samples(catalog)] == names
+    assert not [thread for thread in threading.enumerate() if thread.name.startswith("fastload")]
+
+
+@pytest.mark.parametrize("fault", ["500", "503", "cut"])
+def test_passing_faults_are_retried_and_lasting_ones_are_no_bad_file(s3, fault):
+    files = catalog_of(s3.put_names("1.jpg", "2.jpg")).splits["train"].files
+    faults = iter([fault] * (remote.ATTEMPTS - 1))
+    s3.fault = lambda request: next(faults, None)
+    assert files.read(0) == b"1.jpg"
+    s3.fault = lambda request: fault
+    s3.downloads()
+    with pytest.raises(DataError, match=r"failed 6 times in a row on s3://.*/2\.jpg") as caught:
+        list(files.read_many([0, 1]))
+    assert not isinstance(caught.value, BadFileError)
+    assert len(s3.downloads()) == remote.ATTEMPTS
+
+
+def test_indexing_survives_faults(s3):
+    url = s3.put({"a.tar": shard_bytes(x=1)})
+    s3.fault = lambda request: "500" if s3.requests.count(request) == 1 else None
+    assert samples(catalog_of(url)) == [("x", 1)]
+
+
+def test_missing_and_forbidden(s3, monkeypatch):
+    url = s3.put_names("1.jpg", "2.jpg", "3-is-too-large.jpg")
+    files = catalog_of(url).splits["train"].files
+    s3.client.delete_object(Bucket=s3.bucket, Key="1.jpg")
+    monkeypatch.setattr(storage, "LARGEST_FILE_BYTES", 10)
+    gone, good, large = files.read_many(range(3))
+    assert (str(gone), good) == (f"Cannot load {url}/1.jpg: no such object", b"2.jpg")
+    assert "limit" in large.reason
+    for source, message in ((f"{url}/nothing", "does not exist"), ("s3://no-bucket/x", "bucket of .* does not exist")):
+        with pytest.raises(DataError, match=message):
+            catalog_of(source)
+    s3.fault = lambda request: "403"
+    s3.downloads()
+    with pytest.raises(DataError, match="Check the credentials"):
+        list(files.read_many([0]))
+    assert len(s3.downloads()) == 1
+    with pytest.raises(ConfigError, match="no storage called s4://"):
+        catalog_of("s4://bucket")
+
+
+def test_the_cache_saves_downloads_but_serves_nothing_stale(s3, cache):
+    url = s3.put({"1.jpg": "one", "2.jpg": "two", "m.txt": "1.jpg\n2.jpg\n"})
+    files = catalog_of(url).splits["train"].files
+    stamp = files.stamp(0)
+    assert list(files.read_many([0, 1])) == [b"one", b"two"]
+    s3.requests.clear()
+    assert (list(files.read_many([0, 1])), s3.requests) == ([b"one", b"two"], [])
+    for entry in cache.glob("objects-*/??/*"):
+        entry.write_bytes(entry.read_bytes().replace(b"two", b"owt"))
+    s3.put({"1.jpg": "uno"})
+    for source in (url, f"{url}/m.txt"):
+        catalog = catalog_of(source)
+        assert samples(catalog) == [("uno", -1), ("two", -1)]
+        assert catalog.splits["train"].files.stamp(0) != stamp
+
+
+def test_an_object_that_changes_during_a_run_is_read_whole(s3):
+    files = catalog_of(s3.put({"1.jpg": "short"})).splits["train"].files
+    s3.put({"1.jpg": "much longer"})
+    assert [files.read(0), files.read(0)] == [b"much longer"] * 2
+
+
+def test_a_fresh_process_reads_with_this_ones_settings(s3, tmp_path):
+    (tmp_path / "files").write_bytes(pickle.dumps(catalog_of(s3.put_names("1.jpg", "2.jpg")).splits["train"].files))
+    code = "import pickle, sys; print(*pickle.load(open(sys.argv[1], 'rb')).read_many([1, 0]))"
+    assert output_of(start_python(code, tmp_path / "files")) == "b'2.jpg' b'1.jpg'"
+
+
+def test_processes_together_keep_the_cache_within_its_budget(cache, monkeypatch):
+    monkeypatch.setenv("FASTLOAD_REMOTE_CACHE_GB", "0.0002")
+    code = """
+import sys
+from lightning_fastload.sources.object_cache import ObjectCache
+for number in range(100):
+    ObjectCache.from_environment().put((sys.argv[1], number), bytes(8000))
+"""
+    for process in [start_python(code, name) for name in "ab"]:
+        output_of(process)
+    assert 100_000 < sum(entry.stat().st_size for entry in cache.glob("objects-*/??/*")) <= 200_000
+    objects = ObjectCache.from_environment()
+    assert objects.get(("a", 0)) is None
+    assert bytes(8000) in (objects.get(("a", 99)), objects.get(("b", 99)))
+
+
+def test_an_unwritable_or_disabled_cache_keeps_nothing(cache, monkeypatch):
+    for objects in (ObjectCache(make_files(cache, "file") / "file", 10**6), ObjectCache(cache, 0)):
+        objects.put("key", b"data")
+        assert objects.get("key") is None
+    monkeypatch.setenv("FASTLOAD_REMOTE_CACHE_GB", "lots")
+    with pytest.raises(ConfigError, match="FASTLOAD_REMOTE_CACHE_GB"):
+        ObjectCache.from_environment()
