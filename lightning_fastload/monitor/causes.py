@@ -128,7 +128,8 @@ def _in_process(stats: Stats, waited: str) -> Finding:
         advice = "Produce batches ahead, in other threads or processes."
     else:
         needed = math.ceil(stats.host.wait / max(stats.device.elapsed - stats.device.wait, 1e-9))
-        advice = f"Set num_workers to {min(needed, limits.auto_workers(stats.setting.cores))}, so that loading runs beside the step."
+        workers = min(needed, limits.auto_workers(stats.setting.cores))
+        advice = f"Set num_workers to {workers}, so that loading runs beside the step."
     summary = "The training process loads each batch itself while the device waits."
     return Finding("no_workers", summary, waited + phase_evidence, advice, phase)
 

@@ -87,7 +87,8 @@ def _start_up(stats: Stats, share: float) -> Finding:
         advice = "Make fewer, longer passes, or make the first batch cheaper."
     else:
         advice = "Set persistent_workers=True. If it is set, make fewer, longer passes."
-    return Finding("start_up", "Time is lost to start-up in every epoch.", f"{evidence}: {share:.0%} of it.", advice)
+    evidence += f", which cost {share:.0%} of the pass."
+    return Finding("start_up", "Time is lost to start-up in every epoch.", evidence, advice)
 
 
 def _overhead(stats: Stats) -> Finding:

@@ -1,0 +1,166 @@
+"""The page's charts, as SVG."""
+
+import base64
+import io
+import warnings
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
+
+import matplotlib
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.patches import Patch
+from matplotlib.ticker import FuncFormatter, MaxNLocator, PercentFormatter
+
+from lightning_fastload.monitor.record import Pass
+from lightning_fastload.monitor.stats import Event
+from lightning_fastload.monitor.trace import in_order
+
+# Okabe and Ito's colours, which stay distinct under colour blindness.
+PARTS = {
+    "step": ("step", "#0072b2"),
+    "transfer": ("transfer", "#56b4e9"),
+    "wait": ("waiting for data", "#d55e00"),
+    "first_batch": ("first batch", "#e69f00"),
+    "setup": ("set-up", "#cc79a7"),
+    "other": ("callbacks, logging", "#b4b9c0"),
+}
+_EVENTS = {name: PARTS[name] for name in ("step", "transfer", "wait")} | {"copy": ("copy", "#cc79a7")}
+_LOADING = ("making a batch", "#009e73")
+_LINES = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00")
+_STYLE = {
+    "font.size": 9,
+    "svg.fonttype": "none",
+    "text.parse_math": False,
+    "text.usetex": False,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.edgecolor": "#8a9099",
+    "legend.frameon": False,
+    "legend.handlelength": 1.0,
+    "legend.columnspacing": 1.2,
+}
+_WIDE, _HALF = 10.4, 5.1
+_MOST_BARS = 100
+_MOST_LANES = 12
+_LONGEST_LABEL = 28
+
+
+def styled() -> AbstractContextManager[None]:
+    """Draw within this."""
+    return matplotlib.rc_context(_STYLE)  # type: ignore[arg-type]
+
+
+def breakdown(passes: Sequence[Pass]) -> str:
+    """Seconds per epoch of one stage. Several passes in an epoch add up, and many epochs are averaged in groups."""
+    epochs: list[tuple[int, dict[str, float]]] = []
+    for each in passes:
+        if not epochs or epochs[-1][0] != each.epoch:
+            epochs.append((each.epoch, dict.fromkeys(PARTS, 0.0)))
+        for part in PARTS:
+            epochs[-1][1][part] += each.slowest.seconds.get(part, 0.0)
+    size = -(-len(epochs) // _MOST_BARS)
+    groups = [epochs[start : start + size] for start in range(0, len(epochs), size)]
+    figure, axes = _figure(_HALF, 2.5)
+    bottoms = [0.0] * len(groups)
+    for part, (label, colour) in PARTS.items():
+        heights = [sum(seconds[part] for _, seconds in group) / len(group) for group in groups]
+        if any(heights):
+            axes.bar(range(len(groups)), heights, 0.8, bottoms, color=colour, label=label)
+            bottoms = [bottom + height for bottom, height in zip(bottoms, heights, strict=True)]
+    ticks = range(0, len(groups), -(-len(groups) // 10))
+    axes.set_xticks(ticks, [str(groups[tick][0][0]) for tick in ticks])
+    axes.set(xlabel="epoch" if size == 1 else f"epoch (means of {size})", ylabel="seconds")
+    axes.set_xlim(-0.6, max(len(groups), 3) - 0.4)
+    axes.set_ylim(0, 1.05 * max(bottoms) or 1)
+    return _finish(figure, columns=3)
+
+
+def waits(series: Mapping[str, Sequence[tuple[float, float, int]]]) -> str:
+    """The share of batches by how long they were waited for."""
+    figure, axes = _figure(_HALF, 2.5)
+    for number, (name, bins) in enumerate(series.items()):
+        counts: dict[tuple[float, float], int] = {}
+        for low, high, count in bins:
+            counts[low, high] = counts.get((low, high), 0) + count
+        total = sum(counts.values())
+        # Each series takes its own slice of a bin, so that none hides another.
+        left, right = (
+            [1000 * low * (high / low) ** (edge / len(series)) for low, high in counts] for edge in (number, number + 1)
+        )
+        axes.bar(
+            left,
+            [count / total for count in counts.values()],
+            [high - low for low, high in zip(left, right, strict=True)],
+            align="edge",
+            color=_LINES[number % len(_LINES)],
+            label=_label(name),
+        )
+    axes.set(xscale="log", xlabel="wait for a batch (ms)", ylabel="share of batches")
+    low, high = axes.get_xlim()
+    axes.set_xlim(low / 3, high * 3)
+    axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,g}"))
+    axes.xaxis.set_minor_formatter(FuncFormatter(lambda value, _: ""))
+    axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+    axes.yaxis.set_major_formatter(PercentFormatter(1.0))
+    return _finish(figure, columns=4)
+
+
+def timeline(events: Sequence[Event], first: int, last: int) -> str:
+    """What each lane did during some of the steps."""
+    shown = [event for event in events if first <= event.step <= last and event.lane in ("loop", "device")] or events
+    start, end = min(event.start for event in shown), max(event.end for event in shown)
+    lanes = in_order(event.lane for event in events)
+    hidden, lanes = len(lanes[_MOST_LANES:]), lanes[:_MOST_LANES]
+    figure, axes = _figure(_WIDE, 0.95 + 0.27 * len(lanes))
+    legend: dict[str, str] = {}
+    for row, lane in enumerate(lanes):
+        bars = [event for event in events if event.lane == lane and event.end > start and event.start < end]
+        kinds = [_EVENTS.get(event.name, _LOADING) for event in bars]
+        legend |= dict(kinds)
+        spans = [(1000 * (event.start - start), 1000 * (event.end - event.start)) for event in bars]
+        axes.broken_barh(
+            spans, (row - 0.38, 0.76), facecolors=[colour for _, colour in kinds], edgecolor="white", lw=0.5
+        )
+    axes.set_yticks(range(len(lanes)), map(_label, lanes))
+    axes.set(xlim=(0, max(1000 * (end - start), 1e-3)), ylim=(len(lanes) - 0.5, -0.5))
+    axes.set_xlabel("ms" + (f" ({hidden} more lanes are in the trace)" if hidden else ""))
+    return _finish(figure, columns=6, handles=[Patch(color=colour, label=label) for label, colour in legend.items()])
+
+
+def side_by_side(runs: Mapping[str, Pass]) -> str:
+    """Each run's pass, as time per batch."""
+    figure, axes = _figure(_WIDE, 0.95 + 0.3 * len(runs))
+    ranks = [each.slowest for each in runs.values()]
+    lefts = [0.0] * len(runs)
+    for part, (label, colour) in PARTS.items():
+        widths = [1000 * rank.seconds.get(part, 0.0) / max(rank.batches, 1) for rank in ranks]
+        if any(widths):
+            axes.barh(range(len(runs)), widths, 0.7, lefts, color=colour, label=label)
+            lefts = [left + width for left, width in zip(lefts, widths, strict=True)]
+    axes.set_yticks(range(len(runs)), map(_label, runs))
+    axes.set(xlabel="ms per batch", ylim=(len(runs) - 0.5, -0.5), xlim=(0, 1.03 * max(lefts) or 1))
+    return _finish(figure, columns=6)
+
+
+def _figure(width: float, height: float) -> tuple[Figure, Axes]:
+    figure = Figure((width, height), layout="constrained")
+    return figure, figure.add_subplot()
+
+
+def _label(name: str) -> str:
+    """A name that fits, without the characters that XML forbids. Its end is what tells runs apart."""
+    name = "".join(character if character.isprintable() else " " for character in name)
+    return name if len(name) <= _LONGEST_LABEL else f"…{name[1 - _LONGEST_LABEL :]}"
+
+
+def _finish(figure: Figure, columns: int, handles: Sequence[object] | None = None) -> str:
+    """The chart as the address of an image, in which no script can run."""
+    axes = figure.axes[0]
+    if handles := handles or axes.containers:
+        figure.legend(handles, [each.get_label() for each in handles], loc="outside upper left", ncols=columns)  # type: ignore[attr-defined]
+    buffer = io.BytesIO()
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # The browser draws the text, with its own fonts.
+        figure.savefig(buffer, format="svg", metadata={"Date": None, "Creator": None})
+    return f"data:image/svg+xml;base64,{base64.b64encode(buffer.getvalue()).decode()}"

@@ -1,0 +1,204 @@
+import os
+import time
+
+import lightning as L
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from torch.utils.data import DataLoader
+
+from lightning_fastload import DatasetDataModule, ImageDataModule, ImageRecipe, LoaderMonitor
+from lightning_fastload.core.spans import Span
+from lightning_fastload.monitor.diagnosis import diagnose
+from lightning_fastload.monitor.stats import Usage
+from lightning_fastload.monitor.timeline import Copy
+from tests.monitor.delays import CostlyToReceive, Delayed, DelayedCollate, burn
+from tests.monitor.runs import Sleeper, fit, on_a_queue, on_cpu, short, tallied
+
+
+def watched(loader, step_s=0.0, monitor=None):
+    monitor = monitor or LoaderMonitor()
+    for _ in monitor.watch(loader):
+        time.sleep(step_s)
+    return monitor.verdicts[-1]
+
+
+def headline(verdict):
+    return verdict.code, verdict.findings[0].phase
+
+
+def test_not_limited():
+    verdict = fit(Sleeper(0.08), DataLoader(Delayed(10, 0.005), num_workers=1, collate_fn=np.stack)).verdicts[0]
+    assert verdict.code == "not_limited"
+    assert verdict.max_speedup < 1.12
+    assert "Next: " in str(verdict)
+
+
+def test_no_workers():
+    assert watched(DataLoader(Delayed(8, 0.02)), 0.005).code == "no_workers"
+
+
+@pytest.mark.parametrize(("spend", "phase"), [(time.sleep, "storage"), (burn, None)])
+def test_a_plain_loaders_workers_are_blocked_or_busy(spend, phase):
+    loader = DataLoader(Delayed(15, 0.04, spend), num_workers=1, collate_fn=np.stack)
+    assert headline(watched(loader)) == ("workers_saturated", phase)
+
+
+def test_our_workers_name_their_slow_phase():
+    datasets = {"train": Delayed(10, 0.04), "val": Delayed(10, 0.04, burn), "test": Delayed(10)}
+    data = DatasetDataModule(datasets, DelayedCollate(0.01, burn), batch_size=1, num_workers=1)
+    try:
+        assert headline(watched(data.test_dataloader())) == ("workers_saturated", "collate")
+        assert headline(watched(data.train_dataloader())) == ("workers_saturated", "storage")
+        assert headline(watched(data.val_dataloader())) == ("workers_saturated", "read")
+    finally:
+        data.teardown()
+
+
+@pytest.mark.parametrize(
+    ("phase", "side", "size", "ops"), [("decode", 1200, 16, None), ("augment", 32, 384, "rand-n6")]
+)
+def test_image_workers_name_their_slow_phase(phase, side, size, ops, tmp_path):
+    noise = Image.fromarray(np.random.default_rng(0).integers(0, 256, (side, side, 3), np.uint8))
+    (tmp_path / "train" / "noise").mkdir(parents=True)
+    noise.save(first := tmp_path / "train" / "noise" / "0.jpg", quality=95)
+    for number in range(1, 40):
+        os.link(first, first.with_stem(str(number)))
+    recipe = ImageRecipe(size=size, auto_augment=ops, dtype="uint8")
+    data = ImageDataModule(tmp_path, backend="cpu", batch_size=4, num_workers=1, recipe=recipe)
+    try:
+        assert headline(watched(data.train_dataloader())) == ("workers_saturated", phase)
+    finally:
+        data.teardown()
+
+
+@pytest.mark.parametrize("kind", ["plain", "ours"])
+def test_idle_workers_cannot_help_a_process_that_is_busy_receiving(kind):
+    if kind == "plain":
+        verdict = watched(DataLoader(Delayed(12), num_workers=1, collate_fn=CostlyToReceive))
+    else:
+        data = DatasetDataModule(Delayed(12), CostlyToReceive, batch_size=1, num_workers=1)
+        verdict = fit(Sleeper(), data).verdicts[0]
+    assert verdict.code == "main_process"
+    assert "more workers cannot help" in str(verdict)
+
+
+def test_a_slow_callback_is_not_blamed_on_the_loader():
+    class Slow(L.Callback):
+        def on_train_batch_end(self, *_):
+            time.sleep(0.05)
+
+    verdict = fit(Sleeper(0.005), DataLoader(Delayed(8), num_workers=1), callbacks=[Slow()]).verdicts[0]
+    assert verdict.code == "main_process"
+    assert "Callbacks" in verdict.findings[0].evidence
+
+
+@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs CPU affinity")
+@pytest.mark.filterwarnings("ignore:This DataLoader will create")
+def test_more_workers_than_cores():
+    cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {min(cores)})
+    try:
+        verdict = watched(DataLoader(Delayed(32, 0.02, burn), num_workers=4, collate_fn=np.stack))
+    finally:
+        os.sched_setaffinity(0, cores)
+    assert verdict.code == "oversubscribed"
+    assert "num_workers to 1" in verdict.findings[0].advice
+    assert verdict.speedup_is_floor
+
+
+def test_start_up_is_named_once_it_recurs_and_persistent_workers_cure_it():
+    def codes(persistent):
+        options = {"worker_init_fn": lambda _: time.sleep(0.6), "multiprocessing_context": "fork"}
+        loader = DataLoader(Delayed(5), num_workers=1, persistent_workers=persistent, collate_fn=np.stack, **options)
+        verdicts = fit(Sleeper(0.08), loader, max_epochs=2).verdicts
+        return [verdict.code for verdict in verdicts]
+
+    assert codes(persistent=False) == ["not_limited", "start_up"]
+    assert codes(persistent=True) == ["not_limited", "not_limited"]
+
+
+def test_a_loader_that_is_rebuilt_every_epoch():
+    class Rebuilding(Sleeper):
+        def train_dataloader(self):
+            time.sleep(0.2)
+            return DataLoader(Delayed(4))
+
+    latency = fit(Rebuilding(0.02), max_epochs=2, reload_dataloaders_every_n_epochs=1)
+    assert [figures["loader/train/setup_s"] >= 0.2 for figures in latency.history] == [True, True]
+    assert latency.verdicts[1].code == "start_up"
+    assert "reload_dataloaders_every_n_epochs" in latency.verdicts[1].findings[0].advice
+
+
+def test_rare_slow_batches_outlast_a_short_queue():
+    dataset = Delayed(24, special={8: 0.25, 18: 0.25})
+    data = DatasetDataModule(dataset, batch_size=1, num_workers=1, shuffle=False, prefetch_batches=1)
+    assert fit(Sleeper(0.04), data).verdicts[0].code == "shallow_queue"
+
+
+def test_too_short():
+    verdict = watched([torch.zeros(1)])
+    assert (verdict.code, verdict.max_speedup) == ("too_short", None)
+
+
+def test_the_predicted_gain_is_what_a_free_loader_gives():
+    def run(seconds):
+        model, stamps = Sleeper(), []
+        model.note = lambda batch: (stamps.append(time.perf_counter()), time.sleep(0.04))
+        verdict = fit(model, DataLoader(Delayed(20, seconds))).verdicts[0]
+        return np.diff(stamps).mean(), verdict.max_speedup
+
+    (slow_s, predicted), (free_s, _) = run(0.06), run(0.0)
+    assert predicted == pytest.approx(slow_s / free_s, rel=0.1)
+
+
+# What needs a GPU, or many cores, is provoked on a scripted timeline.
+
+
+def with_copies(nbytes, pinned_bytes):
+    """Each step waits for a copy of 40 ms and then computes for 60 ms."""
+    for step in on_cpu(10, wait=0.001, transfer=0.04, step=0.06):
+        copy = Copy(step.host.received, step.host.transferred, nbytes, pinned_bytes, after_wait=True)
+        yield step._replace(device=step.host._replace(), copies=[copy])
+
+
+@pytest.mark.parametrize(
+    ("nbytes", "pinned_bytes", "code"),
+    [(2e8, 0, "pageable_copies"), (9e8, 9e8, "bus_limited"), (1e6, 1e6, "small_copies")],
+)
+def test_copies(nbytes, pinned_bytes, code):
+    stats = tallied(with_copies(nbytes, pinned_bytes), device="cuda", workers=4, cores=8)
+    assert short(stats.figures())["device_starved_fraction"] == pytest.approx(41 / 101)
+    verdict = diagnose([stats], 0)
+    assert [finding.code for finding in verdict.findings] == [code]
+    assert verdict.max_speedup == pytest.approx(101 / 60)
+
+
+def test_host_wait_that_kernels_hide_is_no_limit():
+    stats = tallied(on_a_queue(50, wait=0.009, launch=0.001, kernels=0.1), device="cuda", workers=0)
+    verdict = diagnose([stats], 0)
+    assert (verdict.code, verdict.max_speedup) == ("not_limited", pytest.approx(1))
+    assert "queued kernels hid" in str(verdict)
+
+
+def test_spare_cores_are_offered_to_saturated_workers():
+    steps = [
+        step._replace(spans=[Span("worker 0", step.host.asked - 0.01, step.host.received, {"decode": 0.04}, 0.04)])
+        for step in on_cpu(10, wait=0.03, step=0.01)
+    ]
+    advice = diagnose([tallied(steps, ours=True, workers=1, cores=16)], 0).findings[0].advice
+    assert advice.startswith("Raise num_workers towards 15.")
+
+
+def test_workers_that_take_cores_from_the_step_are_named_though_nothing_waits():
+    stats = tallied(on_cpu(10, wait=0.0, step=0.1), workers=8, cores=8, compute_threads=8)
+    stats.usage = Usage(main=4.5, workers=3.3)
+    verdict = diagnose([stats], 0)
+    assert [finding.code for finding in verdict.findings] == ["not_limited", "oversubscribed"]
+    assert "at most" not in str(verdict)
+
+
+def test_ranks_that_are_all_slow_have_no_straggler():
+    ranks = [tallied(on_cpu(10, wait=wait, step=0.1 - wait), rank, workers=0) for rank, wait in enumerate([0.05, 0.06])]
+    assert [finding.code for finding in diagnose(ranks, 0).findings] == ["no_workers"]
