@@ -1,0 +1,1 @@
+"""Graphs: reading them, sampling neighbourhoods and building batches."""

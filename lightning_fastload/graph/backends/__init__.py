@@ -1,0 +1,1 @@
+"""What executes planned graph batches."""

@@ -1,0 +1,195 @@
+"""DGL's own samplers, with the graph on the host, on the GPU, or pinned for the GPU to read."""
+
+import weakref
+from collections.abc import Callable, Generator, Iterator
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lightning_fastload.core.errors import BackendUnavailableError, ConfigError
+from lightning_fastload.core.plan import PlannedBatch
+from lightning_fastload.core.spans import MAIN_LANE, PhaseTimer
+from lightning_fastload.graph.adjacency import Adjacency
+from lightning_fastload.graph.assemble import assemble
+from lightning_fastload.graph.backends.dgl_sampling import DglSampling, HostProducer, build_graph
+from lightning_fastload.graph.backends.host import buffer_pool, host_tables, take_into
+from lightning_fastload.graph.content import EdgeType
+from lightning_fastload.graph.dgl_import import import_dgl, require_cuda
+from lightning_fastload.graph.gather import gather_rows
+from lightning_fastload.graph.packed import PackedBatch, Tables
+from lightning_fastload.graph.task import GraphTask
+from lightning_fastload.graph.tensors import as_tensor
+from lightning_fastload.runtime.backend import Backend, Produced
+from lightning_fastload.runtime.prefetch import Prefetcher
+from lightning_fastload.runtime.settings import Settings
+
+
+class _Placed:
+    """The graph where a backend samples it, and how rows of its tables are read there. All splits share one."""
+
+    def __init__(self, sampling: DglSampling, tables: Tables, take: Callable[[Any, Tensor], Tensor]) -> None:
+        self.sampling = sampling
+        self.tables = tables
+        self.take = take
+
+
+class _DglBackend(Backend[GraphTask]):
+    name: ClassVar[str]
+
+    def __init__(self, task: GraphTask, settings: Settings) -> None:
+        super().__init__(task, settings)
+        dgl, as_blocks = import_dgl(), task.batching.batch_format == "dgl"
+        if self.needs_gpu or (as_blocks and settings.device.type != "cpu"):
+            require_cuda(dgl, self.name, settings.side_stream)
+        if task.store.content.heterogeneous and not as_blocks:
+            raise ConfigError('batch_format="pyg" cannot hold a heterogeneous graph. Use batch_format="dgl".')
+        self._counts = {kind: nodes.count for kind, nodes in task.store.content.nodes.items()}
+        self._placed: Any = None
+        self._lazy: Tables | None = None
+
+    def start(self) -> None:
+        store = self.task.store
+        adjacencies = store.adjacencies(for_dgl=True, local_ranks=self.settings.local_ranks)
+        _check_fanouts(self.task.fanouts, list(adjacencies))
+        tables = host_tables(store.content, adjacencies)
+        self._placed = store.shared_while_used((self.name, self.settings), lambda: self._place(adjacencies, tables))
+        if not self.task.batching.prefetch_features:
+            self._lazy = _mapped(getattr(self._placed, "tables", tables), as_tensor)
+
+    def run(self, batches: Iterator[PlannedBatch]) -> Generator[Produced, None, None]:
+        for planned in batches:
+            yield self._produce(planned)
+
+    def finish(self, payload: PackedBatch, planned: PlannedBatch) -> Any:
+        return assemble(payload, self.task, self._lazy)
+
+    def close(self) -> None:
+        self._placed = self._lazy = None
+
+    def _place(self, adjacencies: dict[EdgeType, Adjacency], tables: Tables) -> Any:
+        raise NotImplementedError
+
+    def _sampling(self, graph: Any, device: torch.device) -> DglSampling:
+        return DglSampling(graph, device, self.task.batching, self.task.store.reading.edge_weights)
+
+    def _produce(self, planned: PlannedBatch) -> Produced:
+        timer, placed = PhaseTimer(), self._placed
+        packed = placed.sampling.produce(self.task.request(planned), placed.tables, placed.take, timer)
+        return Produced(packed, len(planned), [timer.span(MAIN_LANE)])
+
+
+class DglCpuBackend(_DglBackend):
+    """Samples and gathers in worker processes. Threads would not do: DGL holds the GIL while it samples."""
+
+    name = "dgl-cpu"
+
+    def run(self, batches: Iterator[PlannedBatch]) -> Generator[Produced, None, None]:
+        if not isinstance(self._placed, Prefetcher):
+            yield from super().run(batches)
+            return
+        results = self._placed.run(map(self.task.request, batches))
+        try:
+            yield from (Produced(packed, len(planned), [span]) for planned, packed, span in results)
+        finally:
+            results.close()
+
+    def _place(self, adjacencies: dict[EdgeType, Adjacency], tables: Tables) -> Prefetcher | _Placed:
+        gather_rows(np.zeros(1), np.zeros(1, np.int64))  # Compiled here once, and not by every worker.
+        batching, weights = self.task.batching, self.task.store.reading.edge_weights
+        producer = HostProducer(self._counts, adjacencies, tables, batching, weights)
+        if self.settings.workers:
+            return Prefetcher(producer, self.settings)
+        return _Placed(producer.sampling, tables, take_into(buffer_pool(self.settings).empty))
+
+
+class DglGpuBackend(_DglBackend):
+    """The graph and its data move to the device once. The training thread launches the kernels."""
+
+    name = "dgl-gpu"
+    needs_gpu = True
+
+    def _place(self, adjacencies: dict[EdgeType, Adjacency], tables: Tables) -> _Placed:
+        device = self.settings.device
+        try:
+            moved = _mapped(tables, lambda table: as_tensor(table).to(device))
+            graph = build_graph(self._counts, adjacencies, moved, device)
+        except (torch.cuda.OutOfMemoryError, import_dgl().DGLError) as error:
+            if "out of memory" not in str(error).lower():
+                raise
+            raise BackendUnavailableError(f"The graph does not fit on {device}. Use 'dgl-uva' or 'cpu'.") from error
+        if device.type == "cuda":
+            torch.cuda.current_stream(device).synchronize()  # The other splits read it on streams of their own.
+        return _Placed(self._sampling(graph, device), moved, lambda table, rows: table.index_select(0, rows))
+
+
+class DglUvaBackend(_DglBackend):
+    """The graph and its data stay on the host, pinned, and the GPU's kernels read them there."""
+
+    name = "dgl-uva"
+    needs_gpu = True
+
+    def __init__(self, task: GraphTask, settings: Settings) -> None:
+        super().__init__(task, settings)
+        if not settings.pin_memory:
+            raise ConfigError("Backend 'dgl-uva' reads pinned memory, so it needs pin_memory=True. 'dgl-gpu' does not.")
+
+    def _place(self, adjacencies: dict[EdgeType, Adjacency], tables: Tables) -> _Placed:
+        dgl, device = import_dgl(), self.settings.device
+        pinned: list[Any] = []
+
+        def pin(array: np.ndarray) -> Tensor:
+            tensor = as_tensor(_pinnable(array))
+            if tensor.numel() and not tensor.is_pinned():
+                pinned.append(dgl.utils.pin_memory_inplace(_as_bytes(tensor)))
+            return tensor
+
+        def take(table: Tensor, rows: Tensor) -> Tensor:
+            if not len(rows):
+                return torch.empty((0, *table.shape[1:]), dtype=table.dtype, device=device)
+            return dgl.utils.gather_pinned_tensor_rows(_as_bytes(table), rows).view(table.dtype)
+
+        tables = _mapped(tables, pin)
+        own = {
+            kind: Adjacency(_pinnable(each.starts), _pinnable(each.sources), {}) for kind, each in adjacencies.items()
+        }
+        graph = build_graph(self._counts, own, tables)
+        if self.task.batching.dgl_sampler is not None:
+            graph.create_formats_()  # A pinned graph cannot add a format, and this sampler may want another.
+        placed = _Placed(self._sampling(graph.pin_memory_(), device), tables, take)
+        weakref.finalize(placed, _unpin, graph, pinned, device).atexit = False
+        return placed
+
+
+def _unpin(graph: Any, pinned: list[Any], device: torch.device) -> None:
+    torch.cuda.synchronize(device)
+    graph.unpin_memory_()
+    for array in pinned:
+        array.unpin_memory_()
+
+
+def _pinnable(array: np.ndarray) -> np.ndarray:
+    """CUDA cannot pin a mapped file."""
+    return np.array(array) if isinstance(array, np.memmap) or not array.flags.writeable else array
+
+
+def _as_bytes(tensor: Tensor) -> Tensor:
+    """DGL would copy a boolean tensor, and the copy would not be pinned."""
+    return tensor.view(torch.uint8) if tensor.dtype == torch.bool else tensor
+
+
+def _mapped(tables: Tables, function: Callable[[Any], Any]) -> Tables:
+    nodes, edges = (
+        {kind: {name: function(table) for name, table in data.items()} for kind, data in group.items()}
+        for group in (tables.nodes, tables.edges)
+    )
+    return Tables(nodes, edges)
+
+
+def _check_fanouts(fanouts: tuple[Any, ...], kinds: list[EdgeType]) -> None:
+    for fanout in fanouts:
+        if isinstance(fanout, dict):
+            named = [[kind for kind in kinds if name in (kind, kind[1])] for name in fanout]
+            if sorted(named) != [[kind] for kind in sorted(kinds)]:
+                raise ConfigError(f"The fanouts {fanout} must name each edge type once: {kinds}.")

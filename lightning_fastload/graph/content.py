@@ -1,0 +1,68 @@
+"""A graph once it has been read and checked: flat arrays, with nodes as row numbers."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from lightning_fastload.sources.strings import StringTable
+
+EdgeType = tuple[str, str, str]
+"""Source node type, relation and target node type."""
+
+# DGL's names for the only type of a homogeneous graph, and for the ids of sampled nodes and edges.
+NODES = "_N"
+EDGES: EdgeType = (NODES, "_E", NODES)
+ID = "_ID"
+
+FEATURES = "feat"
+LABELS = "label"
+UNLABELLED = -1
+
+Seeds = dict[Any, np.ndarray]
+"""The samples of a split: sorted nodes (K,) by node type, or links (K, 2) by edge type."""
+
+
+@dataclass(frozen=True, eq=False)
+class Nodes:
+    count: int
+    ids: np.ndarray | StringTable | None
+    """The user's own ids, unless those are the row numbers."""
+    data: dict[str, np.ndarray]
+
+    def name(self, row: int) -> str:
+        return str(row if self.ids is None else self.ids[row])
+
+
+@dataclass(frozen=True, eq=False)
+class Edges:
+    src: np.ndarray
+    dst: np.ndarray
+    data: dict[str, np.ndarray]
+    kept: np.ndarray | None = None
+    """A mask of the edges that may be sampled: those that are not held out and have a weight above zero."""
+
+
+@dataclass(frozen=True, eq=False)
+class Content:
+    nodes: dict[str, Nodes]
+    edges: dict[EdgeType, Edges]
+    seeds: dict[str, Seeds]
+    class_names: list[str] | None
+    """None unless the labels were names."""
+    undirected: bool
+    """The source's format lists each edge once, and means both directions."""
+
+    @property
+    def heterogeneous(self) -> bool:
+        return len(self.nodes) > 1 or len(self.edges) > 1
+
+
+def take_seeds(seeds: Seeds, ids: np.ndarray) -> dict[Any, tuple[np.ndarray, np.ndarray]]:
+    """Per type, which of `ids` are of that type, and their seeds. A split's index runs through the types in turn."""
+    taken, first = {}, 0
+    for kind, members in seeds.items():
+        where = np.flatnonzero((ids >= first) & (ids < first + len(members)))
+        taken[kind] = where, np.asarray(members[ids[where] - first], np.int64)
+        first += len(members)
+    return taken

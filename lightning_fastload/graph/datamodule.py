@@ -1,0 +1,285 @@
+"""Neighbour-sampled batches of one large graph."""
+
+import sys
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
+from time import perf_counter
+from typing import Any, Literal
+
+import numpy as np
+import torch
+
+from lightning_fastload.core.checks import check_choice, check_flag, check_int
+from lightning_fastload.core.errors import ConfigError, DataError
+from lightning_fastload.core.splits import SPLITS, by_split
+from lightning_fastload.graph import cache
+from lightning_fastload.graph.content import FEATURES, LABELS, take_seeds
+from lightning_fastload.graph.dgl_import import DglFirst
+from lightning_fastload.graph.layerwise import WholeGraph
+from lightning_fastload.graph.options import Batching, Reading, Structure, check_fanouts, check_names, names_used_by
+from lightning_fastload.graph.splits import fractions_in
+from lightning_fastload.graph.store import GraphStore
+from lightning_fastload.graph.task import GraphTask
+from lightning_fastload.runtime.datamodule import BaseDataModule
+
+_FEATURE_TYPES = {"float32": torch.float32, "float16": torch.float16, "bfloat16": torch.bfloat16}
+# Lightning casts the tensors of a batch for these, but it cannot reach into DGL's blocks.
+_TRUE_PRECISIONS = {"16-true": torch.float16, "bf16-true": torch.bfloat16, "64-true": torch.float64}
+
+
+class GraphDataModule(BaseDataModule):
+    """Batches of seed nodes, or of links, with their sampled neighbourhoods and features.
+
+    Args:
+        source: A `Graph` of arrays, a DGLGraph, a PyG `Data`, a DGL, PyG or OGB dataset, or a path: a folder with
+            edges.csv, an OGB folder, a DGL CSVDataset folder or a file of `dgl.save_graphs`. A mapping from train,
+            val, test and predict gives each split a graph of its own.
+        fanouts: The most neighbours per node at each layer, by default [10, 10]. The last applies to the seeds, and
+            -1 takes all. On a heterogeneous graph each may be a mapping by edge type.
+        eval_fanouts: The same for validation, test and prediction. By default they sample as training does.
+        task: "node" samples around nodes; "link" around links and their negatives.
+        batch_format: "dgl" gives DGL's blocks; "pyg" gives the fields of PyG's NeighborLoader as plain tensors.
+        split: A mapping from train, val and test to node ids or masks, such as OGB's `get_idx_split()`; for links,
+            to edge numbers, masks or pairs of nodes. Or the name of a column or of an OGB split. Or fractions such
+            as [0.8, 0.1, 0.1] for a random split. By default the source's own.
+        split_seed: Decides a random split. It is apart from `seed`, so that runs with other seeds share their split.
+        features: The name of the node features, or of several columns that hold them. None loads none.
+        labels: The name of the node labels, or of several columns that hold them. None loads none.
+        node_data: Further node data that batches carry.
+        edge_data: Edge data that batches carry. "_ID" (`dgl.EID`) asks for the edges' numbers.
+        edge_weights: The edge data in proportion to which neighbours are drawn.
+        negatives: How many negative links are drawn per link.
+        reverse_edges: Whether each edge is also sampled backwards, unless the graph has that edge already. By default
+            only for OGB's undirected data sets.
+        self_loops: "keep" those of the source, "add" one to each node that has none, or "remove" all.
+        src_column: The column of edges.csv with the edges' sources, if it has no usual name.
+        dst_column: The column of edges.csv with the edges' targets.
+        id_column: The column of nodes.csv with the nodes' ids.
+        feature_dtype: What features are cast to once they are on the device. By default the type of a "-true"
+            precision; otherwise half-precision features stay so, and others become float32.
+        prefetch_features: False leaves slicing and copying features and labels to their first use, as DGL does.
+        dgl_sampler: A DGL sampler of nodes, such as LaborSampler or ShaDowKHopSampler, in the place of `fanouts`.
+        backend: "cpu", "dgl-cpu", "dgl-gpu", "dgl-uva" or "auto".
+        batch_size: Seed nodes, or links, per step on each rank.
+    """
+
+    kind = "graph"
+
+    def __init__(
+        self,
+        source: Any,
+        fanouts: Sequence[int | Mapping[Any, int]] | None = None,
+        *,
+        eval_fanouts: Sequence[int | Mapping[Any, int]] | None = None,
+        task: Literal["node", "link"] = "node",
+        batch_format: Literal["dgl", "pyg"] = "dgl",
+        split: Any = None,
+        split_seed: int = 0,
+        features: str | Sequence[str] | None = FEATURES,
+        labels: str | Sequence[str] | None = LABELS,
+        node_data: Sequence[str] = (),
+        edge_data: Sequence[str] = (),
+        edge_weights: str | None = None,
+        negatives: int = 1,
+        reverse_edges: bool | None = None,
+        self_loops: Literal["keep", "add", "remove"] = "keep",
+        src_column: str | None = None,
+        dst_column: str | None = None,
+        id_column: str | None = None,
+        feature_dtype: Literal["float32", "float16", "bfloat16"] | None = None,
+        prefetch_features: bool = True,
+        dgl_sampler: Any = None,
+        backend: str = "auto",
+        batch_size: int = 1024,
+        **options: Any,
+    ) -> None:
+        super().__init__(backend=backend, batch_size=batch_size, **options)
+        self.source = by_split(source) if isinstance(source, Mapping) else source
+        _check_sampler(dgl_sampler, fanouts, edge_weights)
+        # No fanouts stand for the user's own sampler.
+        self.fanouts = () if dgl_sampler else check_fanouts("fanouts", (10, 10) if fanouts is None else fanouts)
+        self.eval_fanouts = self.fanouts if eval_fanouts is None else check_fanouts("eval_fanouts", eval_fanouts)
+        if self.fanouts and len(self.eval_fanouts) != len(self.fanouts):
+            raise ConfigError(f"fanouts={fanouts} and eval_fanouts={eval_fanouts} must have one entry per layer each.")
+        if not prefetch_features and batch_format == "pyg":
+            raise ConfigError('prefetch_features=False needs batch_format="dgl": only DGL\'s blocks slice lazily.')
+        fractions_in(split)
+        feature_names, label_names = check_names("features", features), check_names("labels", labels)
+        node_names = check_names("node_data", node_data)
+        sampler_names = names_used_by(dgl_sampler, "prefetch_node_feats", "prefetch_labels")
+        node_names += tuple(name for name in sampler_names if (name,) not in (feature_names, label_names))
+        self._reading = Reading(
+            task=check_choice("task", task, ("node", "link")),
+            features=feature_names,
+            labels=label_names,
+            node_data=tuple(name for name in node_names if name not in (FEATURES, LABELS)),
+            edge_data=check_names("edge_data", edge_data) + names_used_by(dgl_sampler, "prob", "prefetch_edge_feats"),
+            edge_weights=_check_name("edge_weights", edge_weights),
+            split=split,
+            split_seed=check_int("split_seed", split_seed, 0),
+            src_column=_check_name("src_column", src_column),
+            dst_column=_check_name("dst_column", dst_column),
+            id_column=_check_name("id_column", id_column),
+        )
+        self._structure = Structure(
+            None if reverse_edges is None else check_flag("reverse_edges", reverse_edges),
+            check_choice("self_loops", self_loops, ("keep", "add", "remove")),
+        )
+        self._batching = Batching(
+            check_choice("batch_format", batch_format, ("dgl", "pyg")),
+            check_int("negatives", negatives, 0),
+            check_flag("prefetch_features", prefetch_features),
+            feature_dtype and _FEATURE_TYPES[check_choice("feature_dtype", feature_dtype, _FEATURE_TYPES)],
+            dgl_sampler,
+        )
+        self._stores: dict[str | None, GraphStore] = {}
+
+    @property
+    def classes(self) -> list[str]:
+        """The name of each class, or of each column of the labels. Empty without labels."""
+        content = self._store().content
+        if content.class_names is not None:
+            return list(content.class_names)
+        if len(self._reading.labels) > 1:
+            return list(self._reading.labels)
+        return [str(number) for number in range(self.num_classes)]
+
+    @property
+    def num_classes(self) -> int:
+        """How many outputs a model needs: the number of classes, or the width of labels that are floats."""
+        content = self._store().content
+        labels = [nodes.data[LABELS] for nodes in content.nodes.values() if LABELS in nodes.data]
+        return max((int(each.max(initial=-1)) + 1 if each.ndim == 1 else each.shape[1] for each in labels), default=0)
+
+    @property
+    def num_features(self) -> Any:
+        """The width of the features, 0 without any. With several node types, a dictionary by type."""
+        widths = {
+            kind: nodes.data[FEATURES].shape[-1] if FEATURES in nodes.data else 0
+            for kind, nodes in self._store().content.nodes.items()
+        }
+        return widths if len(widths) > 1 else next(iter(widths.values()))
+
+    @property
+    def num_nodes(self) -> int:
+        return sum(nodes.count for nodes in self._store().content.nodes.values())
+
+    def sample_names(self, split: str, ids: np.ndarray) -> list[str]:
+        """The user's own node id for each position in a split, as in `batch.ids`. A link is "source -> target"."""
+        task = self._task(split)
+        nodes, names = task.store.content.nodes, [""] * len(ids)
+
+        def name(kind: str, row: int) -> str:
+            return f"{kind}:{nodes[kind].name(row)}" if len(nodes) > 1 else nodes[kind].name(row)
+
+        for kind, (where, seeds) in take_seeds(task.seeds, np.asarray(ids)).items():
+            for at, seed in zip(where.tolist(), seeds.tolist(), strict=True):
+                is_link = isinstance(seed, list)
+                names[at] = f"{name(kind[0], seed[0])} -> {name(kind[2], seed[1])}" if is_link else name(kind, seed)
+        return names
+
+    def whole_graph(self, split: str = "test") -> WholeGraph:
+        """The graph with all its neighbours and the seeds of `split`, for layer-wise inference."""
+        return WholeGraph(self._task(split))
+
+    def __getstate__(self) -> dict[str, Any]:
+        first = {"_dgl": DglFirst()} if "dgl" in sys.modules else {}
+        return first | super().__getstate__() | {"_stores": {}}
+
+    def _sources(self) -> Iterator[str | None]:
+        """The splits that have a graph of their own, training first; None stands for the one graph of all."""
+        return (split for split in SPLITS if split in self.source) if isinstance(self.source, dict) else iter([None])
+
+    def _store(self, split: str | None = None) -> GraphStore:
+        first = next(self._sources())
+        key = None if first is None else split or first
+        if key not in self._stores:
+            names = None if key == first else self._store().content.class_names
+            reading = replace(self._reading, whole_split=key, class_names=names and tuple(names))
+            if key not in (first, None) and key == "predict":
+                reading = replace(reading, labels=())
+            started = perf_counter()
+            self._stores[key] = GraphStore(self.source[key] if key else self.source, reading, self._structure)
+            self._unreported_setup_s += perf_counter() - started
+        return self._stores[key]
+
+    def _feed(self, split: str) -> Any:
+        # Loading counts itself as set-up time, so it happens before the base class starts its clock.
+        self._store(split if split in self._sources() else None)
+        return super()._feed(split)
+
+    def _splits(self) -> Collection[str]:
+        return list(self.source if isinstance(self.source, dict) else self._store().content.seeds)
+
+    def _task(self, split: str) -> GraphTask:
+        if split not in self._splits() or split not in self._store(split).content.seeds:
+            raise DataError(f"The graph has no {split} split. {self._missing_split_hint(split)}")
+        batching, trainer = self._batching, self._running_trainer()
+        if batching.feature_dtype is None and trainer is not None:
+            batching = replace(batching, feature_dtype=_TRUE_PRECISIONS.get(str(trainer.precision)))
+        fanouts = self.fanouts if split == "train" else self.eval_fanouts
+        return GraphTask(self._store(split), split, fanouts, self._resolved_seed(), batching)
+
+    def _fingerprint(self, split: str) -> str:
+        content = self._store(split).content
+        seeds = content.seeds[split]
+        labels = [
+            nodes.data[LABELS][seeds[kind]]
+            for kind, nodes in content.nodes.items()
+            if kind in seeds and LABELS in nodes.data
+        ]
+        # A spread of edges tells graphs apart without reading all of a large one.
+        edges = [
+            (len(each.src), *(ends[:: len(ends) // 4096 + 1].astype(np.int64) for ends in (each.src, each.dst)))
+            for each in content.edges.values()
+        ]
+        counts = [nodes.count for nodes in content.nodes.values()]
+        return cache.digest([each.astype(np.int64) for each in seeds.values()], labels, edges, counts)[:12]
+
+    def _choose_backend(self, device: torch.device) -> tuple[str, str]:
+        if self._batching.dgl_sampler is not None or not self._batching.prefetch_features:
+            return "dgl-cpu", "dgl_sampler and prefetch_features=False need DGL's samplers"
+        if self._store().content.heterogeneous:
+            return "dgl-cpu", "the graph is heterogeneous"
+        return "cpu", "it is the fastest sampler that has been measured, and it feeds any device"
+
+    def _experiment(self) -> dict[str, Any]:
+        sampler = self._batching.dgl_sampler
+        return {
+            "task": self._reading.task,
+            "fanouts": str(list(self.fanouts)) if sampler is None else type(sampler).__name__,
+            "negatives": self._batching.negatives,
+            "edge_weights": self._reading.edge_weights,
+            "reverse_edges": self._structure.reverse_edges,
+            "self_loops": self._structure.self_loops,
+        }
+
+    def _missing_split_hint(self, split: str) -> str:
+        if isinstance(self.source, dict):
+            return super()._missing_split_hint(split)
+        return (
+            f'Give the source a {split}_mask or a split column, pass split={{"{split}": ids, ...}}, or pass '
+            "fractions such as split=[0.8, 0.1, 0.1] for a seeded random split."
+        )
+
+
+def _check_name(option: str, name: Any) -> str | None:
+    if name is not None and not isinstance(name, str):
+        raise ConfigError(f"{option} must be a name, not {type(name).__name__}. Arrays go into Graph(...).")
+    return name
+
+
+def _check_sampler(sampler: Any, fanouts: Any, edge_weights: str | None) -> None:
+    if sampler is None:
+        return
+    if not callable(getattr(sampler, "sample", None)):
+        raise ConfigError(f"dgl_sampler must be a DGL sampler, with a sample method, not {sampler!r}.")
+    if hasattr(sampler, "negative_sampler"):
+        raise ConfigError(
+            'Pass the sampler of nodes as dgl_sampler, without as_edge_prediction_sampler, and task="link".'
+        )
+    if edge_weights is not None:
+        raise ConfigError(f"edge_weights cannot apply to dgl_sampler. Give the sampler prob={edge_weights!r}.")
+    own = getattr(sampler, "fanouts", None)
+    if fanouts is not None and (own is None or list(fanouts) != list(own)):
+        raise ConfigError(f"fanouts={fanouts} cannot apply to dgl_sampler, whose own are {own}. Leave fanouts out.")

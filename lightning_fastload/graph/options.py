@@ -1,0 +1,83 @@
+"""The options of `GraphDataModule`, checked, and grouped by the stage that they concern."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any
+
+import torch
+
+from lightning_fastload.core.errors import ConfigError
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What is taken from the source."""
+
+    task: str = "node"
+    features: tuple[str, ...] = ("feat",)
+    labels: tuple[str, ...] = ("label",)
+    node_data: tuple[str, ...] = ()
+    edge_data: tuple[str, ...] = ()
+    edge_weights: str | None = None
+    split: Any = None
+    split_seed: int = 0
+    src_column: str | None = None
+    dst_column: str | None = None
+    id_column: str | None = None
+    class_names: tuple[str, ...] | None = None
+    """The classes of the training graph, when each split has a graph of its own."""
+    whole_split: str | None = None
+    """The split that this graph is the source of. It takes all of the graph, unless the graph says otherwise."""
+
+
+@dataclass(frozen=True)
+class Structure:
+    """How the edges that are sampled differ from the source's."""
+
+    reverse_edges: bool | None = None
+    self_loops: str = "keep"
+
+
+@dataclass(frozen=True)
+class Batching:
+    """What a batch holds."""
+
+    batch_format: str = "dgl"
+    negatives: int = 1
+    prefetch_features: bool = True
+    feature_dtype: torch.dtype | None = None
+    dgl_sampler: Any = None
+
+
+def check_fanouts(name: str, fanouts: Any) -> tuple[Any, ...]:
+    def is_count(value: Any) -> bool:
+        return isinstance(value, Integral) and not isinstance(value, bool) and -1 <= int(value) < 2**31
+
+    def is_fanout(value: Any) -> bool:
+        return all(map(is_count, value.values())) if isinstance(value, Mapping) else is_count(value)
+
+    if not isinstance(fanouts, Sequence) or not fanouts or not all(map(is_fanout, fanouts)):
+        raise ConfigError(
+            f"{name} must be a list with one number of neighbours per layer, or -1 for all, not {fanouts!r}."
+        )
+    return tuple(dict(each) if isinstance(each, Mapping) else int(each) for each in fanouts)
+
+
+def check_names(name: str, names: Any) -> tuple[str, ...]:
+    listed = () if names is None else (names,) if isinstance(names, str) else names
+    if not isinstance(listed, Sequence) or not all(isinstance(each, str) for each in listed):
+        raise ConfigError(
+            f"{name} must be a name or a list of names, not {type(names).__name__}. Arrays go into Graph(...)."
+        )
+    return tuple(dict.fromkeys(listed))
+
+
+def names_used_by(sampler: Any, *attributes: str) -> tuple[str, ...]:
+    """The node or edge data that a DGL sampler names in `attributes`: each a name, a list, or lists by type."""
+    names: list[str] = []
+    for attribute in attributes:
+        value = getattr(sampler, attribute, None) or ()
+        for group in value.values() if isinstance(value, Mapping) else [value]:
+            names += [group] if isinstance(group, str) else group
+    return tuple(names)

@@ -1,0 +1,90 @@
+"""From a reader's graph to checked content. Every id that a kernel will follow is known to be in range after this."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from lightning_fastload.core.errors import DataError
+from lightning_fastload.graph.content import FEATURES, ID, LABELS, Content, Edges, Nodes
+from lightning_fastload.graph.options import Reading
+from lightning_fastload.graph.readers import tables
+from lightning_fastload.graph.readers.ids import check_range
+from lightning_fastload.graph.readers.raw import RawEdges, RawGraph, RawNodes
+from lightning_fastload.graph.splits import link_seeds, node_seeds
+from lightning_fastload.sources.strings import StringTable
+
+MOST_NODES = 2**31 - 1
+
+
+def prepare(raw: RawGraph, reading: Reading) -> Content:
+    if not 0 < (total := sum(nodes.count for nodes in raw.nodes.values())) <= MOST_NODES:
+        raise DataError(f"The graph has {total:,} nodes. It must have between 1 and {MOST_NODES:,}.")
+    if not raw.edges:
+        raise DataError("The graph has no edge types.")
+    for kind, each in raw.edges.items():
+        if not {kind[0], kind[2]} <= raw.nodes.keys():
+            raise DataError(f"The edge type {kind} joins a node type that is not among {list(raw.nodes)}.")
+        label = f" of type {kind}" if len(raw.edges) > 1 else ""
+        for ends, end_type, name in ((each.src, kind[0], "source"), (each.dst, kind[2], "target")):
+            check_range(ends, raw.nodes[end_type].count, f"The {name} of edge {{}}{label}".format)
+
+    nodes = {kind: _nodes(each, reading) for kind, each in raw.nodes.items()}
+    edges = {kind: _edges(each, reading) for kind, each in raw.edges.items()}
+    if reading.features not in ((), (FEATURES,)):
+        _require(FEATURES, f"features={_shown(reading.features)}", nodes, raw.nodes, "node")
+    if reading.labels not in ((), (LABELS,)):
+        _require(LABELS, f"labels={_shown(reading.labels)}", nodes, raw.nodes, "node")
+    for name in reading.node_data:
+        _require(name, repr(name), nodes, raw.nodes, "node")
+    for name in {*reading.edge_data, *filter(None, [reading.edge_weights])} - {ID}:
+        _require(name, repr(name), edges, raw.edges, "edge")
+    class_names = _number_classes(nodes, reading)
+
+    if reading.task == "node":
+        return Content(nodes, edges, node_seeds(raw, nodes, reading), class_names, raw.undirected)
+    seeds, remaining = link_seeds(raw, reading)
+    for kind, mask in remaining.items():
+        kept = edges[kind].kept
+        edges[kind] = replace(edges[kind], kept=mask if kept is None else mask & kept)
+    return Content(nodes, edges, seeds, class_names, raw.undirected)
+
+
+def _nodes(raw: RawNodes, reading: Reading) -> Nodes:
+    data = {name: tables.read_table_named(raw.columns, name, raw.count, "node") for name in reading.node_data}
+    data[FEATURES] = tables.read_features(raw.columns, reading.features, raw.count)
+    data[LABELS] = tables.read_labels(raw.columns, reading.labels, raw.count) if reading.task == "node" else None
+    ids: Any = raw.ids
+    if ids is not None:
+        ids = ids.to_numpy() if ids.dtype.kind in "iu" else StringTable.of(ids)
+    return Nodes(raw.count, ids, {name: table for name, table in data.items() if table is not None})
+
+
+def _edges(raw: RawEdges, reading: Reading) -> Edges:
+    count, kept = len(raw.src), None
+    data = {name: tables.read_table_named(raw.columns, name, count, "edge") for name in reading.edge_data if name != ID}
+    if reading.edge_weights:
+        weights = data[reading.edge_weights] = tables.read_weights(raw.columns, reading.edge_weights, count)
+        kept = None if weights is None or weights.all() else weights > 0
+    return Edges(raw.src, raw.dst, {name: table for name, table in data.items() if table is not None}, kept)
+
+
+def _number_classes(nodes: dict[str, Nodes], reading: Reading) -> list[str] | None:
+    named = [each.data for each in nodes.values() if LABELS in each.data and each.data[LABELS].dtype == object]
+    if not named:
+        return None
+    classes = list(reading.class_names or sorted(set(np.concatenate([data[LABELS] for data in named])) - {""}))
+    for data in named:
+        data[LABELS] = tables.number_classes(data[LABELS], classes)
+    return classes
+
+
+def _require(name: str, shown: str, parts: Mapping[Any, Any], raw: Mapping[Any, Any], what: str) -> None:
+    if not any(name in part.data for part in parts.values()):
+        found = ", ".join(dict.fromkeys(name for part in raw.values() for name in part.columns.names())) or "none"
+        raise DataError(f"The graph has no {what} data for {shown}. It has: {found:.400}.")
+
+
+def _shown(names: tuple[str, ...]) -> str:
+    return repr(names[0] if len(names) == 1 else list(names))

@@ -1,0 +1,81 @@
+"""What every reader returns: the graph's structure, and its tables still under their own names."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from lightning_fastload.core.errors import DataError
+from lightning_fastload.graph.content import EdgeType
+from lightning_fastload.graph.tensors import BFLOAT16, as_array
+
+
+class Columns:
+    """Named tables with one row per node or edge. Each is converted only when it is asked for.
+
+    Args:
+        tables: Arrays, tensors, or functions that load one.
+        from_file: Whether types came from a file, where whole numbers may have been written as floats or the reverse.
+    """
+
+    def __init__(self, tables: Mapping[str, Any], *, from_file: bool = False) -> None:
+        self.tables = tables
+        self.from_file = from_file
+
+    def names(self) -> list[str]:
+        return list(self.tables)
+
+    def find(self, *names: str) -> str | None:
+        return next((name for name in names if name in self.tables), None)
+
+    def values(self, name: str) -> np.ndarray:
+        """The table as numbers if it holds those, and otherwise as text."""
+        table = self.tables[name]
+        try:
+            array = as_array(table() if callable(table) else table)
+        except (TypeError, ValueError) as error:
+            if isinstance(error, DataError):
+                raise
+            raise DataError(f"{self.describe(name)} is not an array with rows of one length: {error}") from error
+        if array.ndim == 0:
+            raise DataError(f"{self.describe(name)} is not an array with one row per node or edge.")
+        return array
+
+    def numbers(self, name: str, *, vectors: bool = False) -> np.ndarray:
+        """`vectors` says that a text such as "1,5" is more likely two numbers than one."""
+        array = self.values(name)
+        if array.dtype.kind not in "biuf" and array.dtype != BFLOAT16:
+            raise DataError(f"{self.describe(name)} must hold numbers, not {array.dtype}.")
+        return array
+
+    def describe(self, name: str) -> str:
+        return f"The table {name!r}"
+
+    def locate(self, name: str, row: int) -> str:
+        return f"Row {row} of {name!r}"
+
+
+@dataclass(eq=False)
+class RawNodes:
+    count: int
+    columns: Columns
+    ids: pd.Index | None = None
+
+
+@dataclass(eq=False)
+class RawEdges:
+    src: np.ndarray
+    """Row numbers, not yet known to be in range."""
+    dst: np.ndarray
+    columns: Columns
+
+
+@dataclass(eq=False)
+class RawGraph:
+    nodes: dict[str, RawNodes]
+    edges: dict[EdgeType, RawEdges]
+    node_split: Mapping[str, Any] = field(default_factory=dict)
+    """In the form of the `split` option. Masks and a split column among the tables are found without it."""
+    undirected: bool = False

@@ -1,0 +1,248 @@
+"""Neighbour sampling on arrays. It knows nothing of features, batches or threads.
+
+A node's neighbours are a pure function of the key, the hop and the node, so neither the thread that draws them nor
+the other nodes of the batch have any influence.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from lightning_fastload.core.keys import derive_key
+from lightning_fastload.graph.adjacency import Adjacency, readable
+from lightning_fastload.graph.gather import Allocate
+from lightning_fastload.graph.jit import LOOKAHEAD, kernel, prefetch
+
+_STRIDE = np.uint64(0x9E3779B97F4A7C15)
+_NO_WEIGHTS = readable(np.empty(0, np.float32))
+
+
+@dataclass(frozen=True, eq=False)
+class Hop:
+    """The edges drawn into a run of the neighbourhood's nodes."""
+
+    first: int
+    """The first node of that run."""
+    starts: np.ndarray
+    """The edges into node `first + i` are `starts[i]` to `starts[i + 1]`."""
+    sources: np.ndarray
+    """As indices into `Neighbourhood.nodes`."""
+    positions: np.ndarray
+    """Where the edges lie in the adjacency."""
+    reached: int
+    """How many nodes the neighbourhood has after this hop."""
+
+
+@dataclass(frozen=True, eq=False)
+class Neighbourhood:
+    nodes: np.ndarray
+    """The seeds, and then the other nodes in the order in which they were reached."""
+    hops: list[Hop]
+    """From the seeds outwards."""
+
+
+def sample_neighbours(
+    adjacency: Adjacency,
+    seeds: np.ndarray,
+    fanouts: Sequence[int],
+    key: int,
+    *,
+    weights: np.ndarray | None = None,
+    excluded: np.ndarray | None = None,
+    once: bool = False,
+    allocate: Allocate = np.empty,
+) -> Neighbourhood:
+    """Draw incoming edges without replacement, hop by hop.
+
+    Args:
+        seeds: Distinct nodes.
+        fanouts: The most edges per node; the last applies to the seeds, and -1 takes all.
+        weights: A positive float32 per position. Without them all edges of a node are equally likely.
+        excluded: Pairs of indices into `seeds`. Drawn edges that join a pair, either way, are dropped, as in DGL.
+        once: Draw only for the nodes that the previous hop reached first, as PyG does. DGL draws for all again.
+    """
+    starts, sources = readable(adjacency.starts), readable(adjacency.sources)
+    weights = _NO_WEIGHTS if weights is None else readable(weights)
+    num_nodes = len(starts) - 1
+    nodes, first, hops = np.array(seeds, np.int64), 0, []
+    for number, fanout in enumerate(reversed(fanouts)):
+        frontier = nodes[first:]
+        hop_starts, ranges = allocate((len(frontier) + 1,), np.int64), allocate((len(frontier), 2), np.int64)
+        edges = _measure(starts, frontier, fanout, hop_starts, ranges)
+        positions, local = allocate((edges,), np.int64), allocate((edges,), np.int64)
+        hop_key = np.uint64(derive_key(key, number))
+        if len(weights):
+            _draw_weighted(frontier, ranges, hop_starts, hop_key, weights, positions)
+        else:
+            _draw_uniform(frontier, ranges, hop_starts, hop_key, positions)
+        _look_up(sources, positions, local)
+        if excluded is not None and first == 0:
+            edges = _exclude(seeds, excluded, num_nodes, hop_starts, local, positions)
+            local, positions = local[:edges], positions[:edges]
+
+        known, most = len(nodes), min(num_nodes, len(nodes) + edges)
+        grown = allocate((most,), np.int64)
+        grown[:known] = nodes
+        table = allocate((min(num_nodes, 1 << (2 * most).bit_length()),), np.int32)
+        nodes = grown[: _relabel(local, grown, known, table, len(table) == num_nodes)]
+        hops.append(Hop(first, hop_starts, local, positions, len(nodes)))
+        first = known if once else 0
+    return Neighbourhood(nodes, hops)
+
+
+def _exclude(
+    seeds: np.ndarray, pairs: np.ndarray, num_nodes: int, starts: np.ndarray, sources: np.ndarray, positions: np.ndarray
+) -> int:
+    """Move the edges that stay to the front, and count them. Only those into seeds can be concerned."""
+    banned = np.concatenate(
+        [pairs[:, 0] * num_nodes + seeds[pairs[:, 1]], pairs[:, 1] * num_nodes + seeds[pairs[:, 0]]]
+    )
+    into_seeds = int(starts[len(seeds)])
+    targets = np.repeat(np.arange(len(seeds)), np.diff(starts[: len(seeds) + 1]))
+    dropped = np.flatnonzero(np.isin(targets * num_nodes + sources[:into_seeds], banned))
+    kept = len(sources) - len(dropped)
+    sources[:kept], positions[:kept] = np.delete(sources, dropped), np.delete(positions, dropped)
+    starts -= dropped.searchsorted(starts)
+    return kept
+
+
+@kernel
+def _scramble(state: np.uint64) -> np.uint64:
+    """SplitMix64, as in `core.keys`."""
+    state = (state ^ (state >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    state = (state ^ (state >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return state ^ (state >> np.uint64(31))
+
+
+@kernel
+def _uniform(state: np.uint64) -> float:
+    return np.int64(_scramble(state) >> np.uint64(11)) * 2.0**-53
+
+
+@kernel
+def _measure(starts: np.ndarray, nodes: np.ndarray, fanout: int, hop_starts: np.ndarray, ranges: np.ndarray) -> int:
+    base = np.int64(starts.ctypes.data)
+    total = hop_starts[0] = 0
+    for number in range(len(nodes)):
+        if number + LOOKAHEAD < len(nodes):
+            prefetch(base + nodes[number + LOOKAHEAD] * starts.itemsize)
+        start = starts[nodes[number]]
+        degree = starts[nodes[number] + 1] - start
+        ranges[number, 0], ranges[number, 1] = start, degree
+        total += degree if fanout < 0 else min(degree, fanout)
+        hop_starts[number + 1] = total
+    return total
+
+
+@kernel
+def _draw_uniform(
+    nodes: np.ndarray, ranges: np.ndarray, hop_starts: np.ndarray, key: np.uint64, positions: np.ndarray
+) -> None:
+    for number in range(len(nodes)):
+        start, degree = ranges[number, 0], ranges[number, 1]
+        first, end = hop_starts[number], hop_starts[number + 1]
+        count = end - first
+        state = _scramble(key + np.uint64(nodes[number]) * _STRIDE)
+        if count == degree:
+            for offset in range(count):
+                positions[first + offset] = start + offset
+        elif count * count <= 16 * degree:
+            # Floyd's algorithm: one draw per edge taken, but each is compared with all earlier ones.
+            for slot in range(first, end):
+                state += _STRIDE
+                last = degree - (end - slot)
+                choice = start + int(_uniform(state) * (last + 1))
+                taken = False
+                for earlier in range(first, slot):
+                    taken |= positions[earlier] == choice
+                positions[slot] = start + last if taken else choice
+        else:
+            # Selection sampling: one draw per edge that there is.
+            slot = first
+            for offset in range(degree):
+                state += _STRIDE
+                if _uniform(state) * (degree - offset) < end - slot:
+                    positions[slot] = start + offset
+                    slot += 1
+
+
+@kernel
+def _draw_weighted(
+    nodes: np.ndarray,
+    ranges: np.ndarray,
+    hop_starts: np.ndarray,
+    key: np.uint64,
+    weights: np.ndarray,
+    positions: np.ndarray,
+) -> None:
+    """Each edge arrives after an exponential time with its weight as the rate, and the first to arrive are taken."""
+    times = np.empty(0)
+    for number in range(len(nodes)):
+        start, degree = ranges[number, 0], ranges[number, 1]
+        first = hop_starts[number]
+        count = hop_starts[number + 1] - first
+        if count == degree or count == 0:
+            for offset in range(count):
+                positions[first + offset] = start + offset
+            continue
+        if len(times) < count:
+            times = np.empty(count)
+        state = _scramble(key + np.uint64(nodes[number]) * _STRIDE)
+        for offset in range(degree):
+            state += _STRIDE
+            draw, weight = _uniform(state), weights[start + offset]
+            slot = min(offset, count - 1)
+            # The time is at least draw / weight, which rules out most edges without a logarithm.
+            if offset >= count and draw >= times[slot] * weight:
+                continue
+            time = -np.log1p(-draw) / weight
+            if offset >= count and time >= times[slot]:
+                continue
+            while slot > 0 and times[slot - 1] > time:
+                times[slot], positions[first + slot] = times[slot - 1], positions[first + slot - 1]
+                slot -= 1
+            times[slot], positions[first + slot] = time, start + offset
+
+
+@kernel
+def _look_up(sources: np.ndarray, positions: np.ndarray, found: np.ndarray) -> None:
+    base = np.int64(sources.ctypes.data)
+    for number in range(len(positions)):
+        if number + 4 * LOOKAHEAD < len(positions):
+            prefetch(base + positions[number + 4 * LOOKAHEAD] * sources.itemsize)
+        found[number] = sources[positions[number]]
+
+
+@kernel
+def _slot(node: int, size: int, dense: bool) -> int:
+    return node if dense else np.int64(np.uint64(node) * _STRIDE >> np.uint64(32)) & (size - 1)
+
+
+@kernel
+def _relabel(ends: np.ndarray, nodes: np.ndarray, known: int, table: np.ndarray, dense: bool) -> int:
+    """Turn `ends` into indices into `nodes`, appending the nodes that are new, and count the nodes.
+
+    `table` has a slot per node of the graph if `dense`. Otherwise it is a hash table whose size is a power of two, so
+    that the memory needed follows the batch and not the graph.
+    """
+    size, base = len(table), np.int64(table.ctypes.data)
+    for slot in range(size):
+        table[slot] = -1
+    for index in range(known):
+        slot = _slot(nodes[index], size, dense)
+        while table[slot] >= 0 and not dense:
+            slot = (slot + 1) & (size - 1)
+        table[slot] = index
+    for number in range(len(ends)):
+        if number + 2 * LOOKAHEAD < len(ends):
+            prefetch(base + _slot(ends[number + 2 * LOOKAHEAD], size, dense) * table.itemsize)
+        node = ends[number]
+        slot = _slot(node, size, dense)
+        while not dense and table[slot] >= 0 and nodes[table[slot]] != node:
+            slot = (slot + 1) & (size - 1)
+        if table[slot] < 0:
+            table[slot], nodes[known] = known, node
+            known += 1
+        ends[number] = table[slot]
+    return known
