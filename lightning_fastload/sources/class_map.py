@@ -1,6 +1,7 @@
 """One class map for all splits, and each split's targets under it."""
 
 import re
+import unicodedata
 import warnings
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -80,7 +81,7 @@ def _in_use(part: Part) -> Part:
         used = np.bincount(labels.values, minlength=len(labels.names)) > 0
         values = (np.cumsum(used) - 1)[labels.values]
     else:
-        used = labels.values.any(axis=0)
+        used = np.asarray(labels.values.any(axis=0))
         values = labels.values[:, used]
     names = [name for name, is_used in zip(labels.names, used, strict=True) if is_used]
     return replace(part, labels=replace(labels, values=values, names=names))
@@ -102,7 +103,7 @@ def _own_classes(part: Part) -> list[str]:
     if not _is_numbered(labels):
         spellings: dict[str, str] = {}
         for name in sorted(labels.names):
-            if (other := spellings.setdefault(name.casefold(), name)) != name and len(name) > 1 and part.table:
+            if (other := spellings.setdefault(_looks(name), name)) != name and len(name) > 1 and part.table:
                 message = f"{_first_use(part, name)}: {name!r} and {other!r} are taken as two classes."
                 warnings.warn(message, FastloadWarning, stacklevel=2)
         return sorted(labels.names)
@@ -116,17 +117,25 @@ def _own_classes(part: Part) -> list[str]:
     return [str(number) for number in range(max(map(int, labels.names), default=-1) + 1)]
 
 
+def _looks(name: str) -> str:
+    """The same for names that differ by no more than a slip in typing."""
+    return re.sub(r"^0+(?=\d)|[\s_\0]+|\.$", "", unicodedata.normalize("NFKC", name).casefold())
+
+
 def _targets(split: str, part: Part, classes: list[str], owner: str) -> np.ndarray:
     labels, numbers = part.labels, {name: number for number, name in enumerate(classes)}
-    if unknown := [name for name in labels.names if name not in numbers]:
+    # A folder from macOS spells an accent with other characters than a table does.
+    composed = {unicodedata.normalize("NFC", name): number for name, number in numbers.items()}
+    found = [numbers.get(name, composed.get(unicodedata.normalize("NFC", name))) for name in labels.names]
+    if unknown := [name for name, number in zip(labels.names, found, strict=True) if number is None]:
         raise DataError(
             f"{_first_use(part, unknown[0])}: the {split} split has classes that {owner} does not have: "
             f"{_some(unknown)}. Known classes: {_some(classes)}. Correct the label, or list every class in `classes`."
         )
-    places = np.array([numbers[name] for name in labels.names], np.int64)
+    places = np.array(found, np.int64)
     if labels.kind == "class":
         return places[labels.values]
-    if labels.are_columns and (absent := sorted(set(classes) - set(labels.names))):
+    if labels.are_columns and (absent := [classes[number] for number in np.setdiff1d(range(len(classes)), places)]):
         raise DataError(f"{part.where(0)}: the {split} split lacks targets that {owner} has: {_some(absent)}.")
     targets = np.zeros((len(part), len(classes)), np.float32)
     targets[:, places] = labels.values

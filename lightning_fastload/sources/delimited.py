@@ -4,6 +4,7 @@ import io
 import re
 from collections.abc import Collection
 from itertools import islice
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -28,7 +29,7 @@ def read_delimited(data: bytes, path: str, expected: Collection[str], header: bo
     layout = find_layout(top, path, expected, header)
     start = sum(len(line.encode()) for line in top[: layout.first_line - 1])
     frame = None
-    if data.find(b'"', start) < 0 and data.find(b"\n#", max(start - 1, 0)) < 0:
+    if data.find(b"#", start) < 0 or data.find(b"\n#", max(start - 1, 0)) < 0:
         body = pa.py_buffer(data)[start:]
         frame = None if text else _read_regular(body, layout, _sampled_types(layout))
         if frame is None:
@@ -73,7 +74,9 @@ def _read_regular(body: pa.Buffer, layout: Layout, types: list[pa.DataType]) -> 
         )
     except pa.ArrowException:
         return None
-    columns = [pc.utf8_trim(column, PADDING) if column.type == pa.string() else column for column in table.columns]
+    columns: list[Any] = [_plain(column) if column.type == pa.string() else column for column in table.columns]
+    if any(column is None for column in columns):
+        return None
     blank = [pc.equal(column, "") if column.type == pa.string() else column.is_null() for column in columns]
     empty = blank[0]
     for other in blank[1:]:
@@ -90,6 +93,15 @@ def _read_regular(body: pa.Buffer, layout: Layout, types: list[pa.DataType]) -> 
     if any(column.type == pa.int64() and column.null_count for column in table.columns):
         return None  # pandas would round such a column to floats.
     return table.to_pandas(split_blocks=True).set_axis(lines)
+
+
+def _plain(column: pa.ChunkedArray) -> pa.ChunkedArray | None:
+    """Without padding and enclosing quotes. None if a quote does more, such as hiding a delimiter or a line break."""
+    if not pc.any(pc.match_substring(column, '"')).as_py():
+        return pc.utf8_trim(column, PADDING)
+    if not pc.all(pc.match_substring_regex(column, '^([^"]*| *"[^"]*" *)$')).as_py():
+        return None
+    return pc.utf8_trim(column, PADDING + '"')
 
 
 def _read_rows(body: bytes, layout: Layout, path: str) -> pd.DataFrame:

@@ -121,7 +121,7 @@ class RemoteFiles(Files):
         return super().stamp(index) if stamp == UNKNOWN else stamp
 
     def _stat(self, index: int) -> Stat:
-        if self.versions is None:
+        if self.versions is None or self.versions[index, 0] == UNKNOWN:
             return self.storage.stat(self.path(index))
         return Stat(False, *self.versions[index].tolist())
 

@@ -78,7 +78,7 @@ def _list_objects(storage: RemoteStorage, root: str, endings: tuple[str, ...]) -
     folders = sorted(by_folder, key=_order)
     names = [name for folder in folders for name in sorted(by_folder[folder])]
     table = StringTable.of(names)
-    arrays = {
+    arrays: dict[str, np.ndarray] = {
         "names": table.data,
         "offsets": table.offsets,
         "hashes": table.hashes(),
@@ -163,7 +163,7 @@ class _Walk:
 def _pack(found: dict[str, _Folder], loops: dict[str, int]) -> Entry:
     folders = sorted(found, key=_order)
     table = StringTable.joined([found[folder].names for folder in folders])
-    arrays = {
+    arrays: dict[str, np.ndarray] = {
         "names": table.data,
         "offsets": table.offsets,
         "hashes": np.concatenate([found[folder].hashes for folder in folders]),

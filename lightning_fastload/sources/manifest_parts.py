@@ -39,6 +39,9 @@ def open_manifest(manifest: Manifest, split: str | None, suffixes: Collection[st
             raise DataError(f"{whole.where(0)} and on: no row is in the {split} split, only in {', '.join(parts)}.")
         parts = {split: parts.get(split, whole)}
     _check_files(storage, whole, notes["unusual"])
+    if notes["label_columns"] and "train" in parts and parts["train"].labels.missing().all():
+        message = f"{parts['train'].where(0)} and on: {notes['label_columns']} is empty, so training has no labels."
+        warnings.warn(message, FastloadWarning, stacklevel=2)
     return parts
 
 
@@ -49,8 +52,8 @@ def warn_of_leaks(parts: dict[str, Part]) -> None:
         if train is None or not train.table or split not in parts or not parts[split].table:
             continue
         other = parts[split]
-        suspects = np.flatnonzero(np.isin(other.hashes, train.hashes))[:1000]
-        twins = np.flatnonzero(np.isin(train.hashes, other.hashes[suspects]))
+        suspects = np.flatnonzero(np.isin(other.hashes, train.hashes))[:1000].tolist()
+        twins = np.flatnonzero(np.isin(train.hashes, other.hashes[suspects])).tolist()
         trained = {train.files.path(index) for index in twins}
         if (leak := next((index for index in suspects if other.files.path(index) in trained), None)) is not None:
             message = f"{other.where(leak)}: {other.files.path(leak)} is in both the train and the {split} split."

@@ -40,10 +40,16 @@ def read_rows(manifest: Manifest, suffixes: Collection[str], labelled: bool) -> 
     notes = {
         "table": f"{frame.attrs['path']}, {frame.index.name}",
         "prefix": prefix,
+        "label_columns": columns,
         "labels": [labels.names, labels.kind, labels.integers_are_indices, labels.are_columns],
         "unusual": np.flatnonzero(~paths.str.lower().str.endswith(endings))[-_MOST_PROBES:].tolist(),
     }
-    arrays = {"names": names.data, "offsets": names.offsets, "hashes": names.hashes(), "labels": labels.values}
+    arrays: dict[str, np.ndarray] = {
+        "names": names.data,
+        "offsets": names.offsets,
+        "hashes": names.hashes(),
+        "labels": labels.values,
+    }
     arrays["lines"] = frame.index.to_numpy(np.int64)
     return Entry(notes, arrays if splits is None else arrays | {"splits": splits})
 
@@ -91,6 +97,8 @@ def _read_list(path: str, endings: tuple[str, ...]) -> pd.DataFrame | None:
         frame[["label", "split"]] = frame["label"].str.rsplit(n=1, expand=True)
     if frame["label"].str.contains(" ").any() and frame["label"].str.fullmatch(r"[-+0-9.eE ]*").all():
         frame["label"] = frame["label"].str.split()
+    if (frame["label"] == "").all():
+        del frame["label"]
     frame.attrs.update(path=path, header=True)
     return frame
 
@@ -199,8 +207,6 @@ def _paths(frame: pd.DataFrame, column: str) -> tuple[pd.Series, str]:
 
 
 def _string_table(paths: pd.Series) -> StringTable:
-    if paths.dtype == object:
-        return StringTable.of(paths)
     array = pa.array(paths, pa.large_string())
     array = array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
     offsets = np.frombuffer(array.buffers()[1], np.int64)[array.offset :][: len(array) + 1]

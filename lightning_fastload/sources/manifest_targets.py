@@ -2,12 +2,14 @@
 
 import ast
 import re
+import unicodedata
+import warnings
 from itertools import chain
 
 import numpy as np
 import pandas as pd
 
-from lightning_fastload.core.errors import ConfigError, DataError
+from lightning_fastload.core.errors import ConfigError, DataError, FastloadWarning
 from lightning_fastload.sources.catalog import UNLABELLED
 from lightning_fastload.sources.numbers import NotNumbersError, parse_numbers
 from lightning_fastload.sources.part import Labels
@@ -18,8 +20,8 @@ LARGEST_TARGET_MATRIX = 2_000_000_000
 """Samples times labels."""
 
 _FLAGS = {"true": "1", "yes": "1", "false": "0", "no": "0"}
-_GAPS = ("na", "n/a", "#n/a", "nan", "null", "none", "-", "?")
-_NUMBER = re.compile(r"[-+\u2212]?([0-9][0-9.,]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
+_GAPS = ("na", "n/a", "#n/a", "nan", "null", "none", "-", "?", "inf", "-inf")
+_NUMBER = re.compile(r"[-+\u2212]?([0-9]([0-9.,]|[\s'\u2019](?=[0-9]{3}))*|\.[0-9]+)([eE][-+]?[0-9]+)?")
 _INTEGER = re.compile(r"-?[0-9]+")
 
 
@@ -39,8 +41,7 @@ def read_labels(frame: pd.DataFrame, columns: list[str], separator: str | None, 
 
 
 def _single(frame: pd.DataFrame, column: str, kind: str | None) -> Labels:
-    values, found = pd.factorize(frame[column].where(frame[column] != ""))
-    names: list[str] = found.tolist()
+    values, names = _factorize(frame[column].where(frame[column] != ""))
 
     def quote(name: str) -> str:
         return f"{locate(frame, int(np.argmax(values == names.index(name))))}, column {column!r}: {name!r}"
@@ -49,13 +50,16 @@ def _single(frame: pd.DataFrame, column: str, kind: str | None) -> Labels:
     words = [name for name in names if not _NUMBER.fullmatch(name)]
     fractional = [name for name in numbers if not _INTEGER.fullmatch(name)]
     if kind is None and numbers and words:
-        if gap := next((word for word in words if word.lower() in _GAPS), None) if len(words) <= 2 else None:
+        if len(words) <= 2 and (gaps := [word for word in words if word.lower() in _GAPS]):
             raise DataError(
-                f"{quote(gap)} stands among numbers. Leave the cell empty if there is no label, or pass "
+                f"{quote(gaps[0])} stands among numbers. Leave the cell empty if there is no label, or pass "
                 'Manifest(..., target_kind="class") if it is a class.'
             )
         if len(fractional) > len(words):
-            column_numbers(frame, column)
+            column_numbers(frame, column)  # Raises, naming the word.
+        if len(words) <= 2 and len(words) < len(numbers):
+            message = f"{quote(words[0])} is no integer, so all labels are taken as names and numbered anew."
+            warnings.warn(message, FastloadWarning, stacklevel=2)
     if fractional and not words:
         quantities = column_numbers(frame, column) if kind is None else None
         if quantities is not None and (np.nan_to_num(quantities) % 1).any():
@@ -66,8 +70,7 @@ def _single(frame: pd.DataFrame, column: str, kind: str | None) -> Labels:
                 'Manifest(..., target_kind="class") or target_kind="regression".'
             )
         if all(re.fullmatch(r"-?[0-9]+([.,]0+)?", name) for name in names):
-            merged, whole = pd.factorize(pd.Series([re.sub(r"[.,]0+$", "", name) for name in names]))
-            values, names = np.append(merged, UNLABELLED)[values], whole.tolist()
+            values, names = _merged(values, [re.sub(r"[.,]0+$", "", name) for name in names])
     known = set(names)
     for name in names if kind is None else ():
         for mark in ";|, ":
@@ -77,6 +80,19 @@ def _single(frame: pd.DataFrame, column: str, kind: str | None) -> Labels:
                     'target_kind="class" if it is one.'
                 )
     return Labels(values.astype(np.int64), names, integers_are_indices=True)
+
+
+def _factorize(cells: pd.Series) -> tuple[np.ndarray, list[str]]:
+    codes, names = pd.factorize(cells)
+    # macOS writes an accent as a character of its own.
+    return _merged(codes, [unicodedata.normalize("NFC", name) for name in names.tolist()])
+
+
+def _merged(codes: np.ndarray, names: list[str]) -> tuple[np.ndarray, list[str]]:
+    """One code for names that are the same."""
+    numbers: dict[str, int] = {}
+    merged = [numbers.setdefault(name, len(numbers)) for name in names]
+    return np.array([*merged, UNLABELLED], np.int64)[codes], list(numbers)
 
 
 def _quantities(frame: pd.DataFrame, column: str) -> np.ndarray:
@@ -138,8 +154,7 @@ def _lists(frame: pd.DataFrame, column: str, separator: str | None, kind: str | 
     lengths = np.fromiter(map(len, rows), np.int64, len(rows))
     owners = np.repeat(np.arange(len(rows)), lengths)
     items = pd.Series(list(chain.from_iterable(rows)), dtype=object)
-    codes, found = pd.factorize(items)
-    names: list[str] = found.tolist()
+    codes, names = _factorize(items)
     if not names:
         return Labels.none(len(frame))
     width = int(lengths.max())

@@ -56,7 +56,10 @@ class RemoteStorage(Storage):
         return status
 
     def read(self, path: str, start: int, size: int) -> bytes:
-        return self._retry(path, lambda: self._client().cat_file(path, start=start, end=start + size))
+        data = self._retry(path, lambda: self._client().cat_file(path, start=start, end=start + size))
+        if len(data) > size and start:
+            raise DataError(f"The server of {path} ignores byte ranges, which reading it in place needs.")
+        return data[:size]
 
     def read_part(self, path: str, start: int, size: int, stamp: int) -> bytes:
         if stamp == UNKNOWN:

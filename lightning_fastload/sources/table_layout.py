@@ -73,10 +73,10 @@ def find_layout(lines: list[str], path: str, expected: Collection[str], header: 
     while rows and _is_comment(rows[0][1]):
         line, cells = rows[0]
         # NumPy and SNAP write the header as the last comment.
-        names = [name for name in (cells[0].lstrip("#% "), *cells[1:]) if name] if cells[0] != "#" else cells
-        names = names[1:] if delimiter == BLANKS and names[:1] == ["#"] else names
-        below = rows[1][1] if len(rows) > 1 else []
-        if not _is_comment(below) and _hits(names, wanted) > _hits(below, wanted) and len(names) == len(below):
+        is_row_counter = cells[0] == "#" and delimiter != BLANKS
+        names = cells if is_row_counter else [name for name in (cells[0].lstrip("#% "), *cells[1:]) if name]
+        after = rows[1][1] if len(rows) > 1 else []
+        if not _is_comment(after) and _hits(names, wanted) > _hits(after, wanted) and len(names) == len(after):
             rows[0] = line, names
             break
         if _FILE_NAME.fullmatch(cells[0]) and not cells[0].startswith(("# ", "% ")):
@@ -106,7 +106,7 @@ def _top_rows(lines: list[str], delimiter: str) -> list[Row]:
 
 
 def _find_delimiter(lines: list[str], path: str, wanted: set[str]) -> str:
-    scores = {}
+    scores: dict[str, tuple[int, float]] = {}
     for delimiter in (*_DELIMITERS, BLANKS):
         every = [cells for _, cells in _top_rows(lines, delimiter)]
         rows = [cells for cells in every if not _is_comment(cells)] or every
@@ -115,7 +115,8 @@ def _find_delimiter(lines: list[str], path: str, wanted: set[str]) -> str:
         even = sum(len(cells) == width for cells in rows) / len(rows) if width > 1 else 0
         if delimiter == BLANKS:
             # Spaces are also part of names and titles, so they count only where nothing else does.
-            numeric = all(_NUMBER.fullmatch(cell) for cells in rows[-3:][len(rows) <= 3 :] for cell in cells)
+            last = rows[1:][-3:] or rows
+            numeric = all(_NUMBER.fullmatch(cell) for cells in last for cell in cells)
             plausible = numeric or not re.search(r"\.[ct]sv(\.gz)?$", path, re.IGNORECASE)
             one_column = any(folded(line) in wanted for line in lines[:_LONGEST_TITLE_ROWS])
             if not scores and plausible and not one_column and even >= 0.5:

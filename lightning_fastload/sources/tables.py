@@ -197,14 +197,15 @@ def _column_as_text(cells: pd.Series) -> pd.Series:
         try:
             text = pc.cast(pa.array(cells, from_pandas=True), pa.large_string())
             return pc.utf8_trim(text.fill_null(""), PADDING).to_pandas()
-        except (pa.ArrowException, OverflowError):
+        except (pa.ArrowException, OverflowError, UnicodeError):
             pass
     return pd.Series([_cell_as_text(cell) for cell in cells], dtype=object)
 
 
 def _cell_as_text(value: Any) -> Any:
     if isinstance(value, str):
-        return value.strip(PADDING)
+        # A lone surrogate, as Python gives for a file name in another encoding, has no place in a column of text.
+        return (value if value.isascii() else value.encode(errors="replace").decode()).strip(PADDING)
     if isinstance(value, list | tuple | np.ndarray):
         return [str(_cell_as_text(item)) for item in value]
     if isinstance(value, set | frozenset):

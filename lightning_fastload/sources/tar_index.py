@@ -70,7 +70,7 @@ def index_tar(storage: Storage, path: str, size: int, suffixes: Collection[str])
     labels = sorted({sample.label for sample in samples.values()} - {""})
     numbers = {"": -1} | {label: number for number, label in enumerate(labels)}
     names = StringTable.of(samples)
-    arrays = {
+    arrays: dict[str, np.ndarray] = {
         "names": names.data,
         "offsets": names.offsets,
         "hashes": names.hashes(salt=posixpath.basename(path)),

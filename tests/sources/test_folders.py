@@ -47,6 +47,10 @@ def test_one_class_map_serves_all_splits(tmp_path, val):
     assert samples(reordered) == [("Train/a/1.jpg", 2), ("Train/b/1.jpg", 1)]
 
 
+def test_accents_match_however_they_are_stored(tmp_path):
+    assert samples(catalog_of(make_files(tmp_path, "e\u0301/1.jpg"), classes=["a", "\u00e9"]))[0][1] == 1
+
+
 def test_litter_changes_nothing(tmp_path):
     before = catalog_of(make_files(tmp_path, "train/a/1.jpg", "train/b/1.jpg"))
     litter = ["__MACOSX/a/._1.jpg", "a/._1.jpg", "a/Thumbs.db", ".ipynb_checkpoints/1.jpg", "b/.old/2.jpg", ".DS_Store"]

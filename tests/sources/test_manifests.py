@@ -114,7 +114,8 @@ SETS = [[1, 1], [0, 1], [0, 0]]
         (["10", "2", "0"], {}, "class", list(map(str, range(11))), [10, 2, 0]),
         (["010", "002", "010"], {}, "class", ["002", "010"], [1, 0, 1]),
         (["1.0", "0.0", "1"], {"target_kind": "class"}, "class", ["0", "1"], [1, 0, 1]),
-        (["", "", ""], {}, "class", [], [-1, -1, -1]),
+        (["\u00e9", "e\u0301", "a"], {}, "class", ["a", "é"], [1, 1, 0]),
+        (['"1\u00a0234,5"', "2", "3"], {}, "regression", ["label"], [[1234.5], [2], [3]]),
         (["-1", "-1", "-1"], {}, "class", [], [-1, -1, -1]),
         (["a", "b", "c"], {"label_columns": []}, "class", [], [-1, -1, -1]),
         (["0.5", "2", "-1e1"], {}, "regression", ["label"], [[0.5], [2], [-10]]),
@@ -189,8 +190,14 @@ def test_doubtful_tables_stop_with_the_line(labelled, cells, options, message):
 
 
 def test_likely_mistakes_warn(labelled, write):
-    with pytest.warns(FastloadWarning, match="'cat' and 'Cat' are taken as two classes"):
-        catalog_of(labelled("cat", "Cat", "dog"))
+    for cells, message in (
+        (("cat", "Cat", "dog"), "'cat' and 'Cat' are taken as two classes"),
+        (("cat", "cat.", "dog"), "are taken as two classes"),
+        (("1", "2", "O"), "line 4, column 'label': 'O' is no integer"),
+        (("", "", ""), "is empty, so training has no labels"),
+    ):
+        with pytest.warns(FastloadWarning, match=message):
+            catalog_of(labelled(*cells))
     with pytest.warns(FastloadWarning, match="line 5: .*a.png is in both the train and the val split"):
         catalog_of(write(CLEAN.replace(f"{B},NA", f"{C},NA").replace("valid", "train") + f"{C},NA,val\n"))
 

@@ -109,7 +109,13 @@ def test_any_written_table_reads_back(tmp_path, rows, delimiter, encoding, title
 
 @seeded
 @given(
-    mutated(b"src,dst\n0,1\n10,2\n\n3,40\n5,6\n", b"# c\n0 1\n10 2\n3 40\n", b"src;w\na;1,5\nb;2\nc;3\n"), st.booleans()
+    mutated(
+        b"src,dst\n0,1\n10,2\n\n3,40\n5,6\n",
+        b"# c\n0 1\n10 2\n3 40\n",
+        b'src,w\n"a", "1"\n"b",2\n',
+        b"src;w\na;1,5\nb;2\nc;3\n",
+    ),
+    st.booleans(),
 )
 def test_the_fast_and_the_careful_reader_agree(tmp_path, content, text):
     def outcome():

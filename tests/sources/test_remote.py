@@ -219,3 +219,28 @@ def test_an_unwritable_or_disabled_cache_keeps_nothing(cache, monkeypatch):
     monkeypatch.setenv("FASTLOAD_REMOTE_CACHE_GB", "lots")
     with pytest.raises(ConfigError, match="FASTLOAD_REMOTE_CACHE_GB"):
         ObjectCache.from_environment()
+
+
+@pytest.mark.parametrize("ranges", [True, False])
+def test_a_web_server_serves_manifests_and_shards(tmp_path, monkeypatch, server, ranges):
+    from werkzeug.utils import send_from_directory
+    from werkzeug.wrappers import Request
+
+    (make_files(tmp_path, "1.jpg") / "m.txt").write_text("1.jpg a\ngone.jpg b\n")
+    (tmp_path / "a.tar").write_bytes(shard_bytes(x=0))
+
+    @Request.application
+    def serve(request):
+        return send_from_directory(tmp_path, request.path[1:], request.environ, conditional=ranges)
+
+    monkeypatch.setattr(server, "app", serve)
+    monkeypatch.setattr(remote, "FIRST_PAUSE_S", 0.001)
+    faults = iter(["500"] * 3)
+    server.fault = lambda request: next(faults, None)
+    good, gone = catalog_of(f"{server.url}/m.txt").splits["train"].files.read_many([0, 1])
+    assert (good, gone.reason) == (b"1.jpg", "no such object")
+    if ranges:
+        assert samples(catalog_of(f"{server.url}/a.tar")) == [("x", 0)]
+    else:
+        with pytest.raises(DataError, match="ignores byte ranges"):
+            samples(catalog_of(f"{server.url}/a.tar"))
