@@ -7,7 +7,7 @@ if TYPE_CHECKING:
     from lightning_fastload.core.errors import FastloadError, FastloadWarning
     from lightning_fastload.dataset.datamodule import DatasetDataModule
     from lightning_fastload.graph.arrays import Graph
-    from lightning_fastload.graph.batch import GraphBatch
+    from lightning_fastload.graph.batch import GraphBatch, LinkBatch, PygBatch
     from lightning_fastload.graph.datamodule import GraphDataModule
     from lightning_fastload.graph.dgl_import import import_dgl
     from lightning_fastload.image.batch import ImageBatch
@@ -32,10 +32,12 @@ _MODULES = {
     "ImageBatch": "image.batch",
     "ImageDataModule": "image.datamodule",
     "ImageRecipe": "image.recipe",
+    "LinkBatch": "graph.batch",
     "LoaderLatency": "monitor.callbacks",
     "LoaderMonitor": "monitor.watch",
     "Manifest": "sources.manifest",
     "PredictionWriter": "runtime.predictions",
+    "PygBatch": "graph.batch",
     "import_dgl": "graph.dgl_import",
 }
 
@@ -51,10 +53,12 @@ __all__ = [
     "ImageBatch",
     "ImageDataModule",
     "ImageRecipe",
+    "LinkBatch",
     "LoaderLatency",
     "LoaderMonitor",
     "Manifest",
     "PredictionWriter",
+    "PygBatch",
     "import_dgl",
 ]
 

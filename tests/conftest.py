@@ -46,3 +46,14 @@ def restored_environment():
     yield
     os.environ.clear()
     os.environ.update(before)
+
+
+@pytest.fixture(scope="session")
+def photos(tmp_path_factory):
+    """Three classes, with 22 training and 14 validation images."""
+    from tests.support.images import write_photos
+
+    root = tmp_path_factory.mktemp("photos")
+    write_photos(root / "train", 22)
+    write_photos(root / "val", 14, seed=1)
+    return root

@@ -45,6 +45,8 @@ class Backend(ABC, Generic[TaskT]):
     def __init__(self, task: TaskT, settings: Settings) -> None:
         self.task = task
         self.settings = settings
+        self.workers = settings.workers
+        """How many producers run beside the training thread."""
 
     def start(self) -> None:
         """Do the one-off work. It is reported as set-up time."""

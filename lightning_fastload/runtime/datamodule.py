@@ -3,14 +3,13 @@
 import logging
 import os
 import warnings
-import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Sized
-from dataclasses import asdict
 from functools import partial
 from time import perf_counter
 from typing import Any, ClassVar, Literal
 
+import numpy as np
 import torch
 from lightning.pytorch import LightningDataModule, Trainer
 
@@ -18,12 +17,13 @@ from lightning_fastload.core import registry
 from lightning_fastload.core.checks import check_flag, check_int, check_number
 from lightning_fastload.core.errors import ConfigError, DataError, FastloadWarning
 from lightning_fastload.core.plan import Plan
-from lightning_fastload.runtime import lightning_internals, limits, placement
+from lightning_fastload.runtime import limits, placement
 from lightning_fastload.runtime.feed import Feed
 from lightning_fastload.runtime.loader import Loader
+from lightning_fastload.runtime.resume import Cursor
 from lightning_fastload.runtime.settings import Settings
 from lightning_fastload.runtime.skips import SkipLedger
-from lightning_fastload.runtime.state import STATE_VERSION, Cursor, check_state_version, differences
+from lightning_fastload.runtime.state import STATE_VERSION, check_state_version, class_mismatch, differences
 from lightning_fastload.runtime.weighting import ExactLogging
 
 # Below Lightning's logger, so that the choice of backend shows wherever Lightning's own start-up lines do.
@@ -53,6 +53,8 @@ class BaseDataModule(LightningDataModule, ABC):
 
     kind: ClassVar[str]
     """The section of the backend registry that this DataModule chooses from."""
+    sample_column: ClassVar[str] = "id"
+    """What `sample_names` gives, as the heading of a table's column."""
 
     def __init__(
         self,
@@ -90,11 +92,24 @@ class BaseDataModule(LightningDataModule, ABC):
         """The backend in use, once the DataModule is set up."""
         self._settings: Settings | None = None
         self._feeds: dict[str, Feed] = {}
-        self._cursor: Cursor | None = None
-        self._cursor_trainer: weakref.ref[Trainer] | None = None
+        self._cursor = Cursor()
         self._unreported_setup_s = 0.0
 
     # What each kind of data provides.
+
+    @property
+    def classes(self) -> list[str]:
+        """The name of each class index, or of each target column. Empty if the data does not name them."""
+        return []
+
+    @property
+    def target_kind(self) -> str:
+        """One of "class", "multilabel" and "regression"."""
+        return "class"
+
+    def sample_names(self, split: str, ids: np.ndarray) -> list[str]:
+        """What users know the samples with these ids by."""
+        return [str(index) for index in ids]
 
     @abstractmethod
     def _splits(self) -> Collection[str]:
@@ -119,6 +134,14 @@ class BaseDataModule(LightningDataModule, ABC):
     def _experiment(self) -> dict[str, Any]:
         """Further options that decide what training sees, as plain values. Ranks and resumed runs compare them."""
         return {}
+
+    def _add_split(self, split: str) -> bool:
+        """Make a split that the source does not name, if there is an obvious one."""
+        return False
+
+    def _adopt_classes(self, classes: list[str], target_kind: str) -> bool:
+        """Take a checkpoint's class map for evaluation, if this kind of data can."""
+        return False
 
     def _skip_ledger(self, split: str) -> SkipLedger:
         return SkipLedger(split)
@@ -154,11 +177,9 @@ class BaseDataModule(LightningDataModule, ABC):
 
     def teardown(self, stage: str | None = None) -> None:
         """Stop all workers and free all buffers that no kept batch refers to."""
-        feeds, self._feeds = self._feeds, {}
         settings, self._settings = self._settings, None
         try:
-            for feed in feeds.values():
-                feed.close()
+            self._close_feeds()
         finally:
             if settings is not None:
                 settings.close()
@@ -185,20 +206,28 @@ class BaseDataModule(LightningDataModule, ABC):
         return self._loader("predict")
 
     def state_dict(self) -> dict[str, Any]:
-        state: dict[str, Any] = {"version": STATE_VERSION}
-        if "train" in self._splits():
-            state["experiment"] = self._describe(["train"])
-        if self.trainer is not None and (cursor := self._cursor_for(self.trainer)):
-            state["cursor"] = asdict(cursor.advanced_to(lightning_internals.trained_batches(self.trainer)))
-        return state
+        position = self._cursor.save(self.trainer)
+        return {
+            "version": STATE_VERSION,
+            "classes": [str(name) for name in self.classes],
+            "target_kind": self.target_kind,
+            "position": position,
+            "experiment": None if position is None else self._describe(["train"]),
+        }
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         check_state_version(state_dict)
-        if self.trainer is None or self.trainer.state.fn != "fit":
+        trainer = self._running_trainer()
+        resuming = trainer is not None and trainer.state.fn == "fit"
+        saved = state_dict["classes"], state_dict["target_kind"]
+        if saved[0] and saved != ([str(name) for name in self.classes], self.target_kind):
+            if resuming or not self._adopt_classes(*saved):
+                raise DataError(class_mismatch(self.classes, self.target_kind, *saved))
+            self._close_feeds()
+        if trainer is None or not resuming:
             return
-        self._cursor = Cursor(**state_dict["cursor"]) if "cursor" in state_dict else None
-        self._cursor_trainer = weakref.ref(self.trainer)
-        if self._cursor and (changed := differences(self._describe(["train"]), state_dict["experiment"])):
+        self._cursor.restore(trainer, state_dict["position"])
+        if state_dict["position"] and (changed := differences(self._describe(["train"]), state_dict["experiment"])):
             warnings.warn(
                 f"This run does not continue the checkpoint's exactly. Changed since: {'; '.join(changed)}. The rest "
                 "of an unfinished epoch may repeat or miss samples.",
@@ -207,12 +236,15 @@ class BaseDataModule(LightningDataModule, ABC):
             )
 
     def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"_settings": None, "_feeds": {}, "_cursor_trainer": None}
+        return self.__dict__ | {"_settings": None, "_feeds": {}}
 
     # The machinery behind them.
 
     def _running_trainer(self) -> Trainer | None:
         return self.trainer if self.trainer is not None and self.trainer.state.status == "running" else None
+
+    def _count_as_setup(self, seconds: float) -> None:
+        self._unreported_setup_s += seconds
 
     def _resolved_seed(self) -> int:
         return int(os.environ.get("PL_GLOBAL_SEED", 0)) if self.seed is None else self.seed
@@ -259,9 +291,9 @@ class BaseDataModule(LightningDataModule, ABC):
     def _feed(self, split: str) -> Feed:
         if split in self._feeds:
             return self._feeds[split]
-        started = perf_counter()
+        started, earlier_s = perf_counter(), self._unreported_setup_s
         name, settings = self._resolve()
-        if split not in self._splits():
+        if split not in self._splits() and not self._add_split(split):
             found = ", ".join(self._splits())
             raise DataError(f"The source has no {split} split (it has: {found}). {self._missing_split_hint(split)}")
         task = self._task(split)
@@ -276,7 +308,7 @@ class BaseDataModule(LightningDataModule, ABC):
         except BaseException:
             feed.close()
             raise
-        feed.telemetry.setup_s = perf_counter() - started + self._unreported_setup_s
+        feed.telemetry.setup_s = perf_counter() - started + earlier_s
         self._feeds[split], self._unreported_setup_s = feed, 0.0
         return feed
 
@@ -307,8 +339,9 @@ class BaseDataModule(LightningDataModule, ABC):
             )
         return self.resolved_backend, self._settings
 
-    def _cursor_for(self, trainer: Trainer) -> Cursor | None:
-        return self._cursor if self._cursor_trainer is not None and self._cursor_trainer() is trainer else None
+    def _close_feeds(self) -> None:
+        while self._feeds:
+            self._feeds.popitem()[1].close()
 
     def _locate(self, loader: Loader) -> tuple[int, int, int] | None:
         trainer = self._running_trainer()
@@ -317,15 +350,4 @@ class BaseDataModule(LightningDataModule, ABC):
                 "This loader was made before the process group, so every rank would see all samples. Pass the "
                 "DataModule itself as Trainer.fit(model, datamodule=...), or make the loader after the group."
             )
-        if trainer is None or not any(each is loader for each in lightning_internals.active_loaders(trainer)):
-            return None
-        stop = int(min(len(loader), lightning_internals.batch_limit(trainer, loader)))
-        if not (loader.plan.training and trainer.training):
-            return trainer.current_epoch, 0, stop
-        trained, index = lightning_internals.trained_batches(trainer), lightning_internals.next_batch_index(trainer)
-        cursor = self._cursor_for(trainer)
-        if cursor is None or trained < cursor.trained:
-            cursor = Cursor(trainer.current_epoch, index % stop, trained)
-        self._cursor = cursor.next_pass(trained, index == 0, stop)
-        self._cursor_trainer = weakref.ref(trainer)
-        return self._cursor.epoch, self._cursor.step, stop
+        return None if trainer is None else self._cursor.locate(trainer, loader)

@@ -30,6 +30,14 @@ class Position(NamedTuple):
         return self._replace(epoch=self.plan.canonical_epoch(self.epoch + 1), step=0)
 
 
+class Delivery(NamedTuple):
+    """What is known about the batch that was handed over last."""
+
+    planned: PlannedBatch
+    weight: int
+    """How many samples it counts for in epoch averages."""
+
+
 class _Sent(NamedTuple):
     produced: Produced
     planned: PlannedBatch
@@ -46,7 +54,7 @@ class Feed:
 
     def __init__(self, name: str, backend: Backend[Any], skips: SkipLedger, recurring: bool) -> None:
         self.skips = skips
-        self.telemetry = Telemetry(name, backend.settings.workers, worker_pids=backend.worker_pids)
+        self.telemetry = Telemetry(name, backend.workers, worker_pids=backend.worker_pids)
         self._backend = backend
         self._recurring = recurring
         self._transfer = transfer_for(backend.settings)
@@ -59,8 +67,8 @@ class Feed:
         with self._transfer.scope():
             self._backend.start()
 
-    def take(self, position: Position) -> tuple[Any, int]:
-        """The batch at `position`, ready for use on the caller's stream, and its weight in epoch averages."""
+    def take(self, position: Position) -> tuple[Any, Delivery]:
+        """The batch at `position`, ready for use on the caller's stream."""
         requested = perf_counter()
         expected, self._expected = self._expected, None  # After an exception the stream starts afresh.
         with self._transfer.scope():
@@ -77,7 +85,7 @@ class Feed:
         weight = 0 if planned.filler else produced.samples
         for listener in self.telemetry.listeners:
             listener(BatchTrace(weight, requested, perf_counter(), produced.spans, copy))
-        return produced.payload, weight
+        return produced.payload, Delivery(planned, weight)
 
     def close(self) -> None:
         self._abandon()

@@ -7,7 +7,7 @@ from typing import Any
 from lightning_fastload.core.checks import check_int
 from lightning_fastload.core.plan import Plan
 from lightning_fastload.core.spans import Telemetry
-from lightning_fastload.runtime.feed import Feed, Position
+from lightning_fastload.runtime.feed import Delivery, Feed, Position
 from lightning_fastload.runtime.state import STATE_VERSION, check_state_version
 
 
@@ -30,8 +30,7 @@ class Loader:
     ) -> None:
         self.dataset = dataset
         self.plan = plan
-        self.last_weight = 0
-        """How many samples the latest batch counts for."""
+        self.latest: Delivery | None = None
         # Lightning looks for `set_epoch` here. A `sampler` attribute would make `overfit_batches` rebuild the loader.
         self.batch_sampler = SimpleNamespace(sampler=SimpleNamespace(set_epoch=self.set_epoch))
         self._feed = feed
@@ -48,6 +47,11 @@ class Loader:
     @property
     def telemetry(self) -> Telemetry:
         return self._feed().telemetry
+
+    @property
+    def filler(self) -> bool:
+        """Whether the latest batch only repeats a sample. Our own batch classes say so themselves."""
+        return self.latest is not None and self.latest.planned.filler
 
     @property
     def skipped(self) -> Mapping[str, str]:
@@ -81,7 +85,7 @@ class Loader:
 
     def _take(self, epoch: int, step: int, stop: int) -> Any:
         feed = self._feed()
-        batch, self.last_weight = feed.take(Position(self.plan, self.plan.canonical_epoch(epoch), step, stop))
+        batch, self.latest = feed.take(Position(self.plan, self.plan.canonical_epoch(epoch), step, stop))
         self._step = step + 1
         # Lightning never asks for the batch after the last, so a pass ends here and not after the loop.
         if self._step == stop:

@@ -65,7 +65,7 @@ def find_device(requested: str | torch.device | None, trainer: Trainer | None, g
 
 def check_ranks_agree(description: Mapping[str, Any]) -> None:
     """Raise on every rank unless all describe the same experiment. All ranks must call this together."""
-    gathered = _gather(dict(description))
+    gathered = gather(dict(description))
     for rank, theirs in enumerate(gathered):
         if "error" in theirs:
             raise DataError(f"Rank {rank} could not set up its data: {theirs['error']}")
@@ -85,10 +85,10 @@ def check_ranks_agree(description: Mapping[str, Any]) -> None:
 
 def tell_ranks_of(error: Exception) -> None:
     """Stands in for `check_ranks_agree` on a rank that failed, so that the others stop instead of waiting."""
-    _gather({"error": str(error)})
+    gather({"error": str(error)})
 
 
-def _gather(value: object) -> list[Any]:
+def gather(value: object) -> list[Any]:
     gathered: list[Any] = [None] * dist.get_world_size()
     dist.all_gather_object(gathered, value)
     return gathered

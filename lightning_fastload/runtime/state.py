@@ -1,7 +1,7 @@
-"""What a checkpoint holds about the data, and where a training pass starts."""
+"""Reading what a checkpoint holds about the data."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from itertools import zip_longest
 from typing import Any
 
 from lightning_fastload.core.errors import ConfigError
@@ -17,31 +17,21 @@ def check_state_version(state: Mapping[str, Any]) -> None:
         )
 
 
-@dataclass(frozen=True)
-class Cursor:
-    """Ties a position in the plan to the Trainer's count of trained batches.
-
-    That count is the one thing which is right in every kind of checkpoint. A count of yielded batches is ahead after
-    an exception, and Lightning's epoch is ahead after `max_steps`.
-    """
-
-    epoch: int
-    step: int
-    trained: int
-
-    def advanced_to(self, trained: int) -> "Cursor":
-        return Cursor(self.epoch, self.step + trained - self.trained, trained)
-
-    def next_pass(self, trained: int, epoch_is_fresh: bool, steps: int) -> "Cursor":
-        """Where the pass starts that the Trainer begins after `trained` batches."""
-        now = self.advanced_to(trained)
-        if now.step > 0 and (epoch_is_fresh or now.step >= steps):
-            return Cursor(now.epoch + 1, 0, trained)
-        return now
-
-
 def differences(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> list[str]:
     """One phrase for each entry in which two descriptions of an experiment differ."""
     return [
         f"{name} ({theirs[name]}, now {ours[name]})" for name in ours if name in theirs and theirs[name] != ours[name]
     ]
+
+
+def class_mismatch(classes: list[str], kind: str, saved_classes: list[str], saved_kind: str) -> str:
+    if kind != saved_kind:
+        return f"The checkpoint was trained on {saved_kind} targets, but the data has {kind} targets."
+    index, (now, then) = next(
+        (index, pair) for index, pair in enumerate(zip_longest(classes, saved_classes)) if pair[0] != pair[1]
+    )
+    return (
+        f"The checkpoint has {len(saved_classes)} classes and the data has {len(classes)}; class {index} was {then!r} "
+        f"and is now {now!r}, so the model's outputs would mean something else. To train on other classes, load only "
+        "the weights instead of resuming."
+    )

@@ -25,5 +25,5 @@ class ExactLogging(Callback):
 
 def _weigh(trainer: Trainer, dataloader_idx: int) -> None:
     loader = lightning_internals.active_loaders(trainer)[dataloader_idx]
-    if isinstance(loader, Loader):
-        lightning_internals.set_logging_weight(trainer, loader.last_weight)
+    if isinstance(loader, Loader) and loader.latest is not None:
+        lightning_internals.set_logging_weight(trainer, loader.latest.weight)

@@ -1,0 +1,50 @@
+"""`fastload fit`, `validate`, `test` and `predict`: LightningCLI, with the model sized from the data."""
+
+import os
+import warnings
+
+import torch
+from lightning.pytorch import LightningDataModule, LightningModule
+from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
+
+from lightning_fastload.core.splits import split_named
+
+_FROM_DATA_TO_MODEL = ("num_classes", "num_features", "num_nodes", "target_kind")
+
+
+class FastloadCLI(LightningCLI):
+    def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
+        # A link is passed over where the data lacks the attribute or the model lacks the argument.
+        for name in _FROM_DATA_TO_MODEL:
+            parser.link_arguments(f"data.{name}", f"model.init_args.{name}", apply_on="instantiate")
+
+    def before_instantiate_classes(self) -> None:
+        """The model is built before the checkpoint is restored, and new data may lack some classes, or all."""
+        config = self.config[self.subcommand]
+        path, options = config.get("ckpt_path"), config.data.get("init_args") or {}
+        if self.subcommand != "fit" and path and os.path.isfile(path) and options.get("classes", ()) is None:
+            checkpoint = torch.load(path, map_location="cpu", weights_only=True)
+            states = (state for state in checkpoint.values() if isinstance(state, dict) and "target_kind" in state)
+            options["classes"] = next((state["classes"] for state in states if state.get("classes")), None)
+            if self.subcommand == "predict" and _is_plain_folder(options.get("source")):
+                options["source"] = {"predict": options["source"]}  # Its subfolders are not the checkpoint's classes.
+
+
+def _is_plain_folder(source: object) -> bool:
+    return isinstance(source, str) and os.path.isdir(source) and not any(map(split_named, os.listdir(source)))
+
+
+def main(command: str, arguments: list[str]) -> int:
+    with warnings.catch_warnings():
+        # It takes our own command line for a second one.
+        warnings.filterwarnings("ignore", "LightningCLI's args parameter is intended")
+        FastloadCLI(
+            LightningModule,
+            LightningDataModule,
+            subclass_mode_model=True,
+            subclass_mode_data=True,
+            save_config_kwargs={"overwrite": True},
+            parser_kwargs={"prog": "fastload"},
+            args=[command, *arguments],
+        )
+    return 0

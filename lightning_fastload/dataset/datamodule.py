@@ -1,0 +1,98 @@
+"""The DataModule for any map-style Dataset."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils.data import DataLoader, Dataset, IterableDataset
+
+from lightning_fastload.core.checks import check_int
+from lightning_fastload.core.errors import ConfigError
+from lightning_fastload.core.splits import by_split
+from lightning_fastload.dataset.task import DatasetTask
+from lightning_fastload.runtime.datamodule import BaseDataModule
+from lightning_fastload.runtime.sampling import checked_weights, describe_weights
+
+_USE_CALLBACKS = "Keep your own DataLoader, and attach LoaderLatency and DeviceOverlap to measure it."
+
+
+class DatasetDataModule(BaseDataModule):
+    """Runs map-style Datasets on our plan and workers, with exact evaluation and resume.
+
+    torch, NumPy and `random` are seeded before each sample and before each call of `collate_fn`.
+
+    Args:
+        source: A Dataset to train on, or a mapping from "train", "val", "test" and "predict" to one each.
+        collate_fn: Makes a batch from a list of samples. By default torch's own.
+        backend: "cpu" or "pytorch". "auto" is "cpu".
+        batch_size: Samples per step on each rank.
+        sample_weights: One weight per training sample. Each epoch then draws in proportion, with replacement.
+        repeats: How often in a row each drawn training sample is used. The epoch keeps its length.
+
+    Raises:
+        FastloadError: For an IterableDataset, a DataLoader or a sampler, none of which the plan can govern.
+    """
+
+    kind = "dataset"
+
+    def __init__(
+        self,
+        source: Dataset | Mapping[str, Dataset],
+        collate_fn: Callable[[list[Any]], Any] | None = None,
+        *,
+        backend: str = "auto",
+        batch_size: int = 32,
+        sample_weights: Sequence[float] | np.ndarray | None = None,
+        repeats: int = 1,
+        **options: Any,
+    ) -> None:
+        for name in ("sampler", "batch_sampler"):
+            if name in options:
+                raise ConfigError(f"{name}= is not supported, because the plan decides the batches. {_USE_CALLBACKS}")
+        super().__init__(backend=backend, batch_size=batch_size, **options)
+        if collate_fn is not None and not callable(collate_fn):
+            raise ConfigError(f"collate_fn must be callable, not {collate_fn!r}.")
+        datasets = by_split(source) if isinstance(source, Mapping) else {"train": source}
+        self._tasks = {split: DatasetTask(_map_style(split, each), collate_fn) for split, each in datasets.items()}
+        self.sample_weights = sample_weights
+        self.repeats = check_int("repeats", repeats, 1)
+
+    @cached_property
+    def _weights(self) -> np.ndarray | None:
+        return None if self.sample_weights is None else checked_weights(self.sample_weights, len(self._tasks["train"]))
+
+    def _splits(self) -> Collection[str]:
+        return self._tasks.keys()
+
+    def _task(self, split: str) -> DatasetTask:
+        return self._tasks[split]
+
+    def _fingerprint(self, split: str) -> str:
+        # Its content cannot be known without loading it.
+        return type(self._tasks[split].dataset).__name__
+
+    def _choose_backend(self, device: torch.device) -> tuple[str, str]:
+        return "cpu", "it needs no /dev/shm and survives lost workers"
+
+    def _sampling(self) -> dict[str, Any]:
+        return {"weights": self._weights, "repeats": self.repeats}
+
+    def _experiment(self) -> dict[str, Any]:
+        return {"sample_weights": describe_weights(self._weights), "repeats": self.repeats}
+
+
+def _map_style(split: str, dataset: Any) -> Any:
+    if isinstance(dataset, DataLoader):
+        raise ConfigError(
+            f"The {split} source is a DataLoader. Pass its `.dataset` and `collate_fn` instead. "
+            f"If it has a sampler of its own: {_USE_CALLBACKS}"
+        )
+    indexed = hasattr(dataset, "__getitem__") and hasattr(dataset, "__len__") and not isinstance(dataset, str | bytes)
+    if isinstance(dataset, IterableDataset) or not indexed:
+        what = "an IterableDataset" if isinstance(dataset, IterableDataset) else f"a {type(dataset).__name__}"
+        raise ConfigError(
+            f"The {split} source is {what}, but the plan needs a Dataset with __len__ and __getitem__. {_USE_CALLBACKS}"
+        )
+    return dataset

@@ -1,0 +1,26 @@
+"""The tuned CPU backend."""
+
+from collections.abc import Generator, Iterator
+
+from lightning_fastload.core.plan import PlannedBatch
+from lightning_fastload.image.backends.base import ImageBackend
+from lightning_fastload.image.render import Renderer
+from lightning_fastload.image.transformed import Transformer
+from lightning_fastload.runtime.backend import Produced
+from lightning_fastload.runtime.prefetch import Prefetcher
+
+
+class CpuBackend(ImageBackend):
+    applies_ops = True
+
+    def start(self) -> None:
+        if self.task.transform is not None:
+            self._prefetcher = Prefetcher(Transformer(self.task), self.settings)
+            return
+        self.erases_and_mixes = self.settings.device.type == "cpu"
+        renderer = Renderer(self.task, complete=self.erases_and_mixes)
+        self._prefetcher = Prefetcher(renderer, self.settings, renderer.sample_bytes)
+
+    def run(self, batches: Iterator[PlannedBatch]) -> Generator[Produced, None, None]:
+        for _, (images, reading), span in self._prefetcher.run(batches):
+            yield self.produced(images, reading, span)

@@ -1,0 +1,68 @@
+"""The reference backend: Pillow in a plain DataLoader, step by step as timm does it."""
+
+from collections.abc import Generator, Iterator
+
+import numpy as np
+import torch
+from PIL import Image
+
+from lightning_fastload.core.plan import PlannedBatch
+from lightning_fastload.image.backends.base import ImageBackend
+from lightning_fastload.image.crops import Crop
+from lightning_fastload.image.encoded import EncodedImage, our_pixel_limit
+from lightning_fastload.image.ops_pillow import apply_op
+from lightning_fastload.image.read import ImageProducer, Reading
+from lightning_fastload.image.resize import pillow_filter
+from lightning_fastload.image.task import ImageTask
+from lightning_fastload.image.transformed import Transformer
+from lightning_fastload.runtime.backend import Produced
+from lightning_fastload.runtime.job import Job
+from lightning_fastload.runtime.settings import Settings
+from lightning_fastload.runtime.torch_loader import TorchPrefetcher
+
+
+class PillowRenderer(ImageProducer):
+    def produce(self, planned: PlannedBatch, job: Job) -> tuple[torch.Tensor, Reading]:
+        recipe, reading, rows = self.task.recipe, Reading(self.task, planned), []
+
+        def render(row: int, encoded: EncodedImage, crop: Crop) -> None:
+            image = encoded.upright_pixels().crop(crop.window)
+            image = image.resize(crop.size, pillow_filter(crop.bicubic), crop.region)
+            job.lap("decode")
+            if crop.flip_x:
+                image = image.transpose(Image.Transpose.FLIP_LEFT_RIGHT)
+            if crop.flip_y:
+                image = image.transpose(Image.Transpose.FLIP_TOP_BOTTOM)
+            if image.size != recipe.shape[::-1]:
+                image, smaller = Image.new("RGB", recipe.shape[::-1], recipe.padding_colour), image
+                image.paste(smaller, crop.offset)
+            for step in [] if reading.draws.ops is None else reading.draws.ops.of_sample(row):
+                image = apply_op(image, *step, recipe.mean_colour)
+            rows.append(np.asarray(image))
+            job.lap("augment")
+
+        with our_pixel_limit():
+            self.read(planned, job, reading, render)
+        images = torch.from_numpy(np.stack(rows))
+        job.lap("collate")
+        return images, reading
+
+
+class PytorchBackend(ImageBackend):
+    applies_ops = True
+
+    def __init__(self, task: ImageTask, settings: Settings) -> None:
+        super().__init__(task, settings)
+        self._prefetcher = TorchPrefetcher(
+            PillowRenderer(task) if task.transform is None else Transformer(task), settings
+        )
+
+    def run(self, batches: Iterator[PlannedBatch]) -> Generator[Produced, None, None]:
+        for _, (images, reading), span in self._prefetcher.run(batches):
+            yield self.produced(images, reading, span)
+
+    def worker_pids(self) -> list[int]:
+        return self._prefetcher.worker_pids()
+
+    def close(self) -> None:
+        self._prefetcher.close()

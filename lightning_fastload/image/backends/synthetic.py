@@ -1,0 +1,51 @@
+"""A free loader: one real batch, replayed. It shows how fast training would be if loading cost nothing."""
+
+from collections.abc import Generator, Iterator
+
+import torch
+
+from lightning_fastload.core.plan import PlannedBatch
+from lightning_fastload.image.backends.base import ImageBackend
+from lightning_fastload.image.batch import ImageBatch
+from lightning_fastload.image.render import Renderer
+from lightning_fastload.image.task import ImageTask
+from lightning_fastload.runtime.backend import Backend, Produced
+from lightning_fastload.runtime.job import Job, produce
+from lightning_fastload.runtime.settings import Settings
+
+
+class _InProcess(ImageBackend):
+    applies_ops = True
+
+    def run(self, batches: Iterator[PlannedBatch]) -> Generator[Produced, None, None]:
+        for planned in batches:
+            yield self.produced(*produce(Renderer(self.task, complete=False), planned, Job()))
+
+
+class SyntheticBackend(Backend[ImageTask]):
+    def __init__(self, task: ImageTask, settings: Settings) -> None:
+        super().__init__(task, settings)
+        task.refuse_transform("synthetic")
+        self.workers = 0
+        self._batch: ImageBatch | None = None
+
+    def run(self, batches: Iterator[PlannedBatch]) -> Generator[Produced, None, None]:
+        for planned in batches:
+            yield Produced(None, len(planned))
+
+    def finish(self, payload: None, planned: PlannedBatch) -> ImageBatch:
+        size = len(planned)
+        if self._batch is None or len(self._batch.ids) < size:
+            self._batch = self._real_batch(planned)
+        batch = ImageBatch(self._batch.images[:size], self._batch.targets[:size], self._batch.ids[:size])
+        batch.paths = self._batch.paths[:size]
+        return batch
+
+    def _real_batch(self, planned: PlannedBatch) -> ImageBatch:
+        real = _InProcess(self.task, self.settings)
+        loaded = next(real.run(iter([planned]))).payload
+        rows = torch.arange(len(planned)) % len(loaded.ids)  # Evaluation may have left bad files out.
+        tensors = (tensor[rows].to(self.settings.device) for tensor in loaded[:3])
+        batch = real.finish(type(loaded)(*tensors, loaded.reading), planned)
+        batch.paths = [batch.paths[row] for row in rows.tolist()]
+        return batch

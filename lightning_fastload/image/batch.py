@@ -1,0 +1,23 @@
+"""A batch of images."""
+
+from dataclasses import dataclass, field
+from typing import ClassVar
+
+from torch import Tensor
+
+from lightning_fastload.runtime.batch import Batch
+
+
+@dataclass(eq=False)
+class ImageBatch(Batch):
+    """Unpacks and indexes as `images, targets`."""
+
+    unpacks_as: ClassVar[tuple[str, ...]] = ("images", "targets")
+
+    images: Tensor
+    """(N, 3, H, W); with `transform=`, its results collated."""
+    targets: Tensor
+    """int64 (N,) for classes, -1 when unlabelled; float32 (N, K) for several labels, regression and mixed batches."""
+    ids: Tensor
+    """int64 (N,) positions in the split's index."""
+    paths: list[str] = field(default_factory=list, init=False)

@@ -1,0 +1,56 @@
+"""What the workers do for a backend that decodes elsewhere: pack a batch's files and crops."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lightning_fastload.core.plan import PlannedBatch
+from lightning_fastload.image.crops import Crop
+from lightning_fastload.image.decode import decode_crop
+from lightning_fastload.image.encoded import EncodedImage
+from lightning_fastload.image.read import ImageProducer, Reading
+from lightning_fastload.image.task import ImageTask
+from lightning_fastload.runtime.job import Job
+
+
+class Packed(NamedTuple):
+    data: NDArray[np.uint8]
+    """The files, one after another: ordinary JPEGs, and PPMs for what had to be decoded here."""
+    ends: list[int]
+    crops: NDArray[np.float32]
+    """Per file, the fields of its `Crop` as stored, flattened."""
+    reading: Reading
+
+    def files(self) -> list[NDArray[np.uint8]]:
+        return [self.data[start:end] for start, end in zip([0, *self.ends], self.ends, strict=False)]
+
+
+class Packer(ImageProducer):
+    """With `decodes_all`, even ordinary JPEGs are decoded here, which finds the one that another decoder choked on."""
+
+    def __init__(self, task: ImageTask, decodes_all: bool = False) -> None:
+        super().__init__(task)
+        self._decodes_all = decodes_all
+
+    def produce(self, planned: PlannedBatch, job: Job) -> Packed:
+        reading = Reading(self.task, planned)
+        files: list[bytes] = []
+        crops: list[tuple[float, ...]] = []
+
+        def render(row: int, image: EncodedImage, crop: Crop) -> None:
+            data, crop = image.data, crop.as_stored(image.orientation, image.stored_size)
+            if image.jpeg is None or self._decodes_all:
+                data = b"P6\n%d %d\n255\n" % crop.size + decode_crop(image, crop).tobytes()
+                crop = crop._replace(window=(0, 0, *crop.size), region=(0, 0, *crop.size), bicubic=False)
+                job.lap("decode")
+            files.append(data)
+            crops.append((*crop.window, *crop.region, *crop.size, *crop[3:7], *crop.offset))
+
+        self.read(planned, job, reading, render)
+        ends = np.cumsum([len(data) for data in files]).tolist()
+        packed = Packed(job.empty((ends[-1],), np.uint8), ends, np.array(crops, np.float32), reading)
+        for target, data in zip(packed.files(), files, strict=True):
+            target[:] = np.frombuffer(data, np.uint8)
+        job.lap("read")
+        return packed

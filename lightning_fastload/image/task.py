@@ -1,0 +1,28 @@
+"""What an image backend is asked to load."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from lightning_fastload.core.errors import ConfigError
+from lightning_fastload.image.recipe import ImageRecipe
+from lightning_fastload.sources.catalog import Split
+
+
+@dataclass(frozen=True, eq=False)
+class ImageTask:
+    split: Split
+    recipe: ImageRecipe
+    training: bool
+    num_classes: int
+    skip_bad_files: bool = False
+    transform: Callable[[Any], Any] | None = None
+    """The user's own, in place of the recipe."""
+
+    def __len__(self) -> int:
+        return len(self.split)
+
+    def refuse_transform(self, backend: str) -> None:
+        if self.transform is not None:
+            option = "transform" if self.training else "eval_transform"
+            raise ConfigError(f"Backend {backend!r} cannot run {option}=. Use a recipe, or backend 'cpu' or 'pytorch'.")

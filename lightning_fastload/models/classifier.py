@@ -1,0 +1,92 @@
+"""A reference LightningModule around any timm model."""
+
+import math
+from typing import Any
+
+import timm
+import torch
+import torch.nn.functional as F
+from lightning.pytorch import LightningModule
+from torch import Tensor
+
+from lightning_fastload.core.checks import check_choice
+from lightning_fastload.core.errors import ConfigError
+
+
+class ImageClassifier(LightningModule):
+    """Trains a timm model with AdamW and a cosine schedule. `predict_step` returns logits.
+
+    Args:
+        num_classes: The number of outputs. The command line takes it from the data.
+        model: A timm model's name.
+        pretrained: Whether to start from the model's published weights, which are then downloaded.
+        lr: The peak learning rate.
+        weight_decay: AdamW's weight decay.
+        label_smoothing: Applies to the training loss only.
+        target_kind: "class", "multilabel" or "regression". The command line takes it from the data.
+        model_options: Further arguments of `timm.create_model`.
+    """
+
+    def __init__(
+        self,
+        num_classes: int,
+        model: str = "resnet18",
+        pretrained: bool = False,
+        lr: float = 1e-3,
+        weight_decay: float = 0.01,
+        label_smoothing: float = 0.0,
+        target_kind: str = "class",
+        model_options: dict[str, Any] | None = None,
+    ) -> None:
+        super().__init__()
+        self.save_hyperparameters()
+        if num_classes < 1:
+            raise ConfigError("The data has no classes. Use one folder per class, or give a checkpoint with its own.")
+        self.target_kind = check_choice("target_kind", target_kind, ("class", "multilabel", "regression"))
+        self.label_smoothing = label_smoothing
+        self.network = timm.create_model(model, pretrained=pretrained, num_classes=num_classes, **(model_options or {}))
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.network(images)
+
+    def training_step(self, batch: Any, batch_idx: int) -> Tensor:
+        images, targets = batch
+        loss = self._loss(self(images), targets, self.label_smoothing)
+        self.log("train_loss", loss, prog_bar=True)
+        return loss
+
+    def validation_step(self, batch: Any, batch_idx: int) -> None:
+        self.evaluate(self(batch[0]), batch[1], "val")
+
+    def test_step(self, batch: Any, batch_idx: int) -> None:
+        self.evaluate(self(batch[0]), batch[1], "test")
+
+    def predict_step(self, batch: Any, batch_idx: int) -> Tensor:
+        return self(batch[0])
+
+    def evaluate(self, outputs: Tensor, targets: Tensor, prefix: str) -> None:
+        self.log(f"{prefix}_loss", self._loss(outputs, targets), sync_dist=True)
+        if self.target_kind != "regression":
+            right = outputs.argmax(1) == targets if self.target_kind == "class" else (outputs > 0) == (targets > 0.5)
+            self.log(f"{prefix}_accuracy", right.float().mean(), prog_bar=True, sync_dist=True)
+
+    def configure_optimizers(self) -> Any:
+        lr = self.hparams["lr"]
+        optimizer = torch.optim.AdamW(self.parameters(), lr, weight_decay=self.hparams["weight_decay"])
+        steps = self.trainer.estimated_stepping_batches
+        # Not OneCycleLR, which stores its length, and so raises when a run is resumed with more epochs.
+        schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: _warm_up_and_decay(step, steps))
+        return [optimizer], [{"scheduler": schedule, "interval": "step"}]
+
+    def _loss(self, outputs: Tensor, targets: Tensor, smoothing: float = 0.0) -> Tensor:
+        if self.target_kind == "class":
+            return F.cross_entropy(outputs, targets, label_smoothing=smoothing)
+        if self.target_kind == "multilabel":
+            return F.binary_cross_entropy_with_logits(outputs, targets * (1 - smoothing) + smoothing / 2)
+        return F.mse_loss(outputs, targets)
+
+
+def _warm_up_and_decay(step: int, steps: float) -> float:
+    if steps <= 0:  # Lightning's answer for a run without an end.
+        return 1.0
+    return min(1.0, (step + 1) / (0.15 * steps)) * (1 + math.cos(math.pi * min(1.0, step / steps))) / 2

@@ -1,0 +1,16 @@
+"""Compiling numeric kernels."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numba
+
+
+def kernel(function: Callable[..., Any] | None = None, **options: Any) -> Any:
+    """`numba.njit` that releases the GIL, and keeps the machine code on disk if there is a writable place for it."""
+    if function is None:
+        return lambda function: kernel(function, **options)
+    try:
+        return numba.njit(cache=True, nogil=True, **options)(function)
+    except RuntimeError:
+        return numba.njit(nogil=True, **options)(function)

@@ -1,0 +1,75 @@
+import pytest
+import torch
+
+from lightning_fastload import FastloadError, ImageRecipe
+
+MALFORMED = [
+    ("size", 0),
+    ("size", (3, 224, 224)),
+    ("size", 224.5),
+    ("size", 10**6),
+    ("interpolation", "lanczos"),
+    ("interpolation", "random"),
+    ("train_interpolation", "nearest"),
+    ("crop_pct", 87.5),
+    ("crop_mode", "centre"),
+    ("mean", (123.7, 116.3, 103.5)),
+    ("mean", 0.5),
+    ("std", (0.2, 0, 0.2)),
+    ("scale", (1.0, 0.08)),
+    ("scale", (0.5, 2)),
+    ("ratio", (0, 1)),
+    ("hflip", 2),
+    ("vflip", "yes"),
+    ("color_jitter", -1),
+    ("color_jitter", (0.4, 0.4)),
+    ("color_jitter", (0.4, 0.4, 0.4, 0.9)),
+    ("auto_augment", "augmix-m5"),
+    ("auto_augment", "rand-m9-x3"),
+    ("auto_augment", "rand-m9-m8"),
+    ("auto_augment", "rand-m"),
+    ("auto_augment", "rand-p1.5"),
+    ("re_prob", float("nan")),
+    ("re_mode", "noise"),
+    ("mixup", -0.2),
+    ("cutmix", float("inf")),
+    ("exif", "false"),
+    ("dtype", "float64"),
+]
+
+
+@pytest.mark.parametrize(("name", "value"), MALFORMED)
+def test_a_malformed_option_is_refused_by_name(name, value):
+    with pytest.raises(FastloadError, match=name):
+        ImageRecipe(**{name: value})
+
+
+def test_an_unknown_option_is_refused_by_name():
+    with pytest.raises(TypeError, match="smoothing"):
+        ImageRecipe(smoothing=0.1)
+    with pytest.raises(FastloadError, match="smoothing"):
+        ImageRecipe.from_timm("resnet18", smoothing=0.1)
+
+
+@pytest.mark.parametrize("name", ["re_prob", "mixup", "cutmix"])
+def test_uint8_refuses_what_follows_normalisation(name):
+    with pytest.raises(FastloadError, match=f"{name}.*uint8"):
+        ImageRecipe(dtype="uint8", **{name: 0.5})
+
+
+def test_lists_and_torch_types_mean_the_same():
+    assert ImageRecipe([32, 48], scale=[0.5, 1], dtype=torch.float16) == ImageRecipe(
+        (32, 48), scale=(0.5, 1.0), dtype="float16"
+    )
+
+
+def test_from_timm_takes_the_models_own_settings():
+    assert ImageRecipe.from_timm("resnet18.a1_in1k") == ImageRecipe(224, "bicubic", crop_pct=0.95)
+    vit = ImageRecipe.from_timm("vit_base_patch16_384", hflip=0)
+    assert (vit.size, vit.mean, vit.crop_pct, vit.hflip) == (384, (0.5, 0.5, 0.5), 1.0, 0)
+
+
+@pytest.mark.parametrize("name", ["resnet19", "resnet18.no_such_tag"])
+def test_from_timm_names_an_unknown_model(name):
+    with pytest.raises(FastloadError, match=name):
+        ImageRecipe.from_timm(name)

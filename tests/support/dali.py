@@ -1,0 +1,11 @@
+def operators_of(dali, pipeline):
+    """Trace and serialise a pipeline, check its operators against DALI's registries, and return them."""
+    assert pipeline.serialize()
+    registries = {
+        "cpu": dali.backend.RegisteredCPUOps(),
+        "gpu": dali.backend.RegisteredGPUOps(),
+        "mixed": dali.backend.RegisteredMixedOps(),
+    }
+    operators = {(type(each._op).schema_name, each._op.device) for each in pipeline._ops}
+    assert {(name, device) for name, device in operators if name not in registries[device]} == set()
+    return operators
