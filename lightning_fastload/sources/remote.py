@@ -33,6 +33,8 @@ class RemoteStorage(Storage):
     def __init__(self, protocol: str) -> None:
         import fsspec
 
+        if "::" in protocol:
+            raise ConfigError(f"Chained URLs such as {protocol}:// are not supported. Downloads are cached anyway.")
         try:
             driver = fsspec.get_filesystem_class(protocol)
         except ImportError as error:

@@ -140,7 +140,9 @@ def test_bad_options(tmp_path, options, message):
         catalog_of(make_files(tmp_path, "train/a/1.jpg", "val/a/1.jpg"), **options)
 
 
-@pytest.mark.parametrize("source", [None, 3, "", [], ["a.csv"], {"train": {"val": "x"}}, {"path": "a", "typo": 1}])
+@pytest.mark.parametrize(
+    "source", [None, 3, "", "a::b://c", [], ["a.csv"], {"train": {"val": "x"}}, {"path": "a", "typo": 1}]
+)
 def test_bad_sources(source):
     with pytest.raises(ConfigError):
         catalog_of(source)

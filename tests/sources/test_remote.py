@@ -1,8 +1,5 @@
 """Against a real S3 server on loopback."""
 
-import itertools
-import logging
-import os
 import pickle
 import threading
 
@@ -12,77 +9,6 @@ from lightning_fastload.core.errors import BadFileError, ConfigError, DataError
 from lightning_fastload.sources import remote, storage
 from lightning_fastload.sources.object_cache import ObjectCache
 from tests.sources.helpers import catalog_of, make_files, output_of, samples, shard_bytes, start_python
-
-ERRORS = {"500": "InternalError", "503": "SlowDown", "403": "AccessDenied"}
-
-
-class Server:
-    """moto behind a layer that records requests and spoils some."""
-
-    def __init__(self):
-        import boto3
-        from moto.server import create_backend_app
-        from werkzeug.serving import make_server
-
-        self.app = create_backend_app("s3")
-        self.requests, self.fault = [], lambda request: None
-        self.http = make_server("127.0.0.1", 0, self, threaded=True)
-        self.url = f"http://127.0.0.1:{self.http.server_port}"
-        self.client = boto3.Session("testing", "testing", region_name="us-east-1").client("s3", endpoint_url=self.url)
-        self.buckets = (f"bucket{number}" for number in itertools.count())
-
-    def __call__(self, environ, start_response):
-        request = f"{environ['REQUEST_METHOD']} {environ['PATH_INFO']}"
-        self.requests.append(request)
-        fault = self.fault(request)
-        if fault in ERRORS:
-            start_response(f"{fault} Failed", [("Content-Type", "application/xml")])
-            return [f"<Error><Code>{ERRORS[fault]}</Code><Message>{ERRORS[fault]}</Message></Error>".encode()]
-        body = b"".join(self.app(environ, start_response))
-        return [body[: len(body) // 2] if fault == "cut" else body]
-
-    def put(self, objects):
-        for key, content in objects.items():
-            self.client.put_object(Bucket=self.bucket, Key=key, Body=content)
-        return f"s3://{self.bucket}"
-
-    def put_names(self, *names):
-        return self.put({name: name for name in names})
-
-    def downloads(self):
-        requests, self.requests = self.requests, []
-        return [request for request in requests if request.startswith(f"GET /{self.bucket}/")]
-
-
-@pytest.fixture(scope="module")
-def server():
-    with pytest.MonkeyPatch.context() as patch:
-        for name in list(os.environ):
-            if name.startswith(("AWS_", "FSSPEC_S3")) or name.lower().endswith("_proxy"):
-                patch.delenv(name)
-        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
-        patch.setenv("AWS_CONFIG_FILE", os.devnull)
-        patch.setenv("AWS_SHARED_CREDENTIALS_FILE", os.devnull)
-        logging.getLogger("werkzeug").setLevel(logging.ERROR)
-        server = Server()
-        patch.setenv("AWS_ENDPOINT_URL", server.url)
-        thread = threading.Thread(target=server.http.serve_forever, args=[0.05])
-        thread.start()
-        yield server
-        server.http.shutdown()
-        thread.join()
-
-
-@pytest.fixture
-def s3(server, monkeypatch):
-    import fsspec
-
-    options = {"key": "testing", "secret": "testing", "endpoint_url": server.url}
-    monkeypatch.setitem(fsspec.config.conf, "s3", options)
-    monkeypatch.setattr(remote, "FIRST_PAUSE_S", 0.001)
-    server.fault, server.bucket = lambda request: None, next(server.buckets)
-    server.client.create_bucket(Bucket=server.bucket)
-    return server
 
 
 def test_folders_read_like_local_ones(s3, tmp_path):
