@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lightning_fastload.graph.jit import LOOKAHEAD, kernel, prefetch
+from lightning_fastload.graph.intrinsics import LOOKAHEAD, prefetch
+from lightning_fastload.runtime.jit import kernel
 
 _MOST_THREADS = 16
 _SMALLEST_SHARE = 1 << 20

@@ -1,6 +1,7 @@
 """A graph once it has been read and checked: flat arrays, with nodes as row numbers."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -49,13 +50,42 @@ class Content:
     edges: dict[EdgeType, Edges]
     seeds: dict[str, Seeds]
     class_names: list[str] | None
-    """None unless the labels were names."""
+    """None if the classes are only numbers."""
     undirected: bool
     """The source's format lists each edge once, and means both directions."""
 
     @property
     def heterogeneous(self) -> bool:
         return len(self.nodes) > 1 or len(self.edges) > 1
+
+    @property
+    def labels(self) -> list[np.ndarray]:
+        """Those of each node type that has any."""
+        return [nodes.data[LABELS] for nodes in self.nodes.values() if LABELS in nodes.data]
+
+    @cached_property
+    def target_kind(self) -> str | None:
+        if not self.labels:
+            return None
+        if self.labels[0].ndim == 1:
+            return "class"
+        flags = all((np.isin(each, (0, 1)) | np.isnan(each)).all() for each in self.labels)
+        return "multilabel" if flags else "regression"
+
+    def sample_names(self, split: str, ids: np.ndarray) -> list[str]:
+        def name(kind: str, row: int) -> str:
+            return f"{kind}:{self.nodes[kind].name(row)}" if len(self.nodes) > 1 else self.nodes[kind].name(row)
+
+        names = [""] * len(ids)
+        for kind, (where, seeds) in take_seeds(self.seeds[split], ids).items():
+            for at, seed in zip(where.tolist(), seeds.tolist(), strict=True):
+                is_link = isinstance(seed, list)
+                names[at] = f"{name(kind[0], seed[0])} -> {name(kind[2], seed[1])}" if is_link else name(kind, seed)
+        return names
+
+
+def count_classes(labels: np.ndarray) -> int:
+    return int(labels.max(initial=UNLABELLED)) + 1 if labels.ndim == 1 else labels.shape[1]
 
 
 def take_seeds(seeds: Seeds, ids: np.ndarray) -> dict[Any, tuple[np.ndarray, np.ndarray]]:

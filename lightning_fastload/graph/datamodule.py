@@ -12,11 +12,19 @@ import torch
 from lightning_fastload.core.checks import check_choice, check_flag, check_int
 from lightning_fastload.core.errors import ConfigError, DataError
 from lightning_fastload.core.splits import SPLITS, by_split
-from lightning_fastload.graph import cache
-from lightning_fastload.graph.content import FEATURES, LABELS, take_seeds
+from lightning_fastload.graph.content import FEATURES, LABELS, count_classes
 from lightning_fastload.graph.dgl_import import DglFirst
 from lightning_fastload.graph.layerwise import WholeGraph
-from lightning_fastload.graph.options import Batching, Reading, Structure, check_fanouts, check_names, names_used_by
+from lightning_fastload.graph.options import (
+    Batching,
+    Reading,
+    Structure,
+    check_fanouts,
+    check_name,
+    check_names,
+    check_sampler,
+    names_used_by,
+)
 from lightning_fastload.graph.splits import fractions_in
 from lightning_fastload.graph.store import GraphStore
 from lightning_fastload.graph.task import GraphTask
@@ -45,6 +53,7 @@ class GraphDataModule(BaseDataModule):
         split_seed: Decides a random split. It is apart from `seed`, so that runs with other seeds share their split.
         features: The name of the node features, or of several columns that hold them. None loads none.
         labels: The name of the node labels, or of several columns that hold them. None loads none.
+        classes: The classes in the order of their numbers. By default the names among the labels, sorted.
         node_data: Further node data that batches carry.
         edge_data: Edge data that batches carry. "_ID" (`dgl.EID`) asks for the edges' numbers.
         edge_weights: The edge data in proportion to which neighbours are drawn.
@@ -64,6 +73,7 @@ class GraphDataModule(BaseDataModule):
     """
 
     kind = "graph"
+    sample_column = "node"
 
     def __init__(
         self,
@@ -77,6 +87,7 @@ class GraphDataModule(BaseDataModule):
         split_seed: int = 0,
         features: str | Sequence[str] | None = FEATURES,
         labels: str | Sequence[str] | None = LABELS,
+        classes: Sequence[str] | None = None,
         node_data: Sequence[str] = (),
         edge_data: Sequence[str] = (),
         edge_weights: str | None = None,
@@ -95,7 +106,7 @@ class GraphDataModule(BaseDataModule):
     ) -> None:
         super().__init__(backend=backend, batch_size=batch_size, **options)
         self.source = by_split(source) if isinstance(source, Mapping) else source
-        _check_sampler(dgl_sampler, fanouts, edge_weights)
+        check_sampler(dgl_sampler, fanouts, edge_weights)
         # No fanouts stand for the user's own sampler.
         self.fanouts = () if dgl_sampler else check_fanouts("fanouts", (10, 10) if fanouts is None else fanouts)
         self.eval_fanouts = self.fanouts if eval_fanouts is None else check_fanouts("eval_fanouts", eval_fanouts)
@@ -114,12 +125,13 @@ class GraphDataModule(BaseDataModule):
             labels=label_names,
             node_data=tuple(name for name in node_names if name not in (FEATURES, LABELS)),
             edge_data=check_names("edge_data", edge_data) + names_used_by(dgl_sampler, "prob", "prefetch_edge_feats"),
-            edge_weights=_check_name("edge_weights", edge_weights),
+            edge_weights=check_name("edge_weights", edge_weights),
             split=split,
             split_seed=check_int("split_seed", split_seed, 0),
-            src_column=_check_name("src_column", src_column),
-            dst_column=_check_name("dst_column", dst_column),
-            id_column=_check_name("id_column", id_column),
+            src_column=check_name("src_column", src_column),
+            dst_column=check_name("dst_column", dst_column),
+            id_column=check_name("id_column", id_column),
+            class_names=check_names("classes", classes),
         )
         self._structure = Structure(
             None if reverse_edges is None else check_flag("reverse_edges", reverse_edges),
@@ -133,23 +145,30 @@ class GraphDataModule(BaseDataModule):
             dgl_sampler,
         )
         self._stores: dict[str | None, GraphStore] = {}
+        self._adopted_kind = "class"
 
     @property
     def classes(self) -> list[str]:
         """The name of each class, or of each column of the labels. Empty without labels."""
         content = self._store().content
+        if self._reading.task == "link":
+            return ["link"]
         if content.class_names is not None:
             return list(content.class_names)
         if len(self._reading.labels) > 1:
             return list(self._reading.labels)
-        return [str(number) for number in range(self.num_classes)]
+        return [str(number) for number in range(max(map(count_classes, content.labels), default=0))]
 
     @property
     def num_classes(self) -> int:
-        """How many outputs a model needs: the number of classes, or the width of labels that are floats."""
-        content = self._store().content
-        labels = [nodes.data[LABELS] for nodes in content.nodes.values() if LABELS in nodes.data]
-        return max((int(each.max(initial=-1)) + 1 if each.ndim == 1 else each.shape[1] for each in labels), default=0)
+        """How many outputs a model needs."""
+        return len(self.classes)
+
+    @property
+    def target_kind(self) -> str:
+        if self._reading.task == "link":
+            return "multilabel"
+        return self._store().content.target_kind or self._adopted_kind
 
     @property
     def num_features(self) -> Any:
@@ -166,17 +185,7 @@ class GraphDataModule(BaseDataModule):
 
     def sample_names(self, split: str, ids: np.ndarray) -> list[str]:
         """The user's own node id for each position in a split, as in `batch.ids`. A link is "source -> target"."""
-        task = self._task(split)
-        nodes, names = task.store.content.nodes, [""] * len(ids)
-
-        def name(kind: str, row: int) -> str:
-            return f"{kind}:{nodes[kind].name(row)}" if len(nodes) > 1 else nodes[kind].name(row)
-
-        for kind, (where, seeds) in take_seeds(task.seeds, np.asarray(ids)).items():
-            for at, seed in zip(where.tolist(), seeds.tolist(), strict=True):
-                is_link = isinstance(seed, list)
-                names[at] = f"{name(kind[0], seed[0])} -> {name(kind[2], seed[1])}" if is_link else name(kind, seed)
-        return names
+        return self._task(split).store.content.sample_names(split, np.asarray(ids))
 
     def whole_graph(self, split: str = "test") -> WholeGraph:
         """The graph with all its neighbours and the seeds of `split`, for layer-wise inference."""
@@ -194,19 +203,15 @@ class GraphDataModule(BaseDataModule):
         first = next(self._sources())
         key = None if first is None else split or first
         if key not in self._stores:
-            names = None if key == first else self._store().content.class_names
-            reading = replace(self._reading, whole_split=key, class_names=names and tuple(names))
-            if key not in (first, None) and key == "predict":
-                reading = replace(reading, labels=())
+            reading = replace(self._reading, whole_split=key)
+            if key != first:
+                reading = replace(
+                    reading, class_names=tuple(self.classes), labels=() if key == "predict" else reading.labels
+                )
             started = perf_counter()
             self._stores[key] = GraphStore(self.source[key] if key else self.source, reading, self._structure)
-            self._unreported_setup_s += perf_counter() - started
+            self._count_as_setup(perf_counter() - started)
         return self._stores[key]
-
-    def _feed(self, split: str) -> Any:
-        # Loading counts itself as set-up time, so it happens before the base class starts its clock.
-        self._store(split if split in self._sources() else None)
-        return super()._feed(split)
 
     def _splits(self) -> Collection[str]:
         return list(self.source if isinstance(self.source, dict) else self._store().content.seeds)
@@ -221,20 +226,14 @@ class GraphDataModule(BaseDataModule):
         return GraphTask(self._store(split), split, fanouts, self._resolved_seed(), batching)
 
     def _fingerprint(self, split: str) -> str:
-        content = self._store(split).content
-        seeds = content.seeds[split]
-        labels = [
-            nodes.data[LABELS][seeds[kind]]
-            for kind, nodes in content.nodes.items()
-            if kind in seeds and LABELS in nodes.data
-        ]
-        # A spread of edges tells graphs apart without reading all of a large one.
-        edges = [
-            (len(each.src), *(ends[:: len(ends) // 4096 + 1].astype(np.int64) for ends in (each.src, each.dst)))
-            for each in content.edges.values()
-        ]
-        counts = [nodes.count for nodes in content.nodes.values()]
-        return cache.digest([each.astype(np.int64) for each in seeds.values()], labels, edges, counts)[:12]
+        return self._store(split).fingerprint(split)
+
+    def _adopt_classes(self, classes: list[str], target_kind: str) -> bool:
+        if self._reading.task == "link" or self._store().content.target_kind not in (None, target_kind):
+            return False
+        self._reading, self._adopted_kind = replace(self._reading, class_names=tuple(classes)), target_kind
+        self._stores = {}
+        return self.classes == classes
 
     def _choose_backend(self, device: torch.device) -> tuple[str, str]:
         if self._batching.dgl_sampler is not None or not self._batching.prefetch_features:
@@ -261,25 +260,3 @@ class GraphDataModule(BaseDataModule):
             f'Give the source a {split}_mask or a split column, pass split={{"{split}": ids, ...}}, or pass '
             "fractions such as split=[0.8, 0.1, 0.1] for a seeded random split."
         )
-
-
-def _check_name(option: str, name: Any) -> str | None:
-    if name is not None and not isinstance(name, str):
-        raise ConfigError(f"{option} must be a name, not {type(name).__name__}. Arrays go into Graph(...).")
-    return name
-
-
-def _check_sampler(sampler: Any, fanouts: Any, edge_weights: str | None) -> None:
-    if sampler is None:
-        return
-    if not callable(getattr(sampler, "sample", None)):
-        raise ConfigError(f"dgl_sampler must be a DGL sampler, with a sample method, not {sampler!r}.")
-    if hasattr(sampler, "negative_sampler"):
-        raise ConfigError(
-            'Pass the sampler of nodes as dgl_sampler, without as_edge_prediction_sampler, and task="link".'
-        )
-    if edge_weights is not None:
-        raise ConfigError(f"edge_weights cannot apply to dgl_sampler. Give the sampler prob={edge_weights!r}.")
-    own = getattr(sampler, "fanouts", None)
-    if fanouts is not None and (own is None or list(fanouts) != list(own)):
-        raise ConfigError(f"fanouts={fanouts} cannot apply to dgl_sampler, whose own are {own}. Leave fanouts out.")

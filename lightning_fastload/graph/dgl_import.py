@@ -82,7 +82,7 @@ def _imported() -> DglFirst:
 class _LeftOut(ModuleType):
     def __getattr__(self, name: str) -> NoReturn:
         raise AttributeError(
-            f"{_GRAPHBOLT}.{name} is not available: this DGL's GraphBolt does not load beside torch {torch.__version__}."
+            f"{_GRAPHBOLT}.{name} is left out: this DGL's GraphBolt does not load beside torch {torch.__version__}."
         )
 
 

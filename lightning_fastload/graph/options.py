@@ -25,8 +25,8 @@ class Reading:
     src_column: str | None = None
     dst_column: str | None = None
     id_column: str | None = None
-    class_names: tuple[str, ...] | None = None
-    """The classes of the training graph, when each split has a graph of its own."""
+    class_names: tuple[str, ...] = ()
+    """The classes that labels must be among: the user's, a checkpoint's or the training graph's."""
     whole_split: str | None = None
     """The split that this graph is the source of. It takes all of the graph, unless the graph says otherwise."""
 
@@ -81,3 +81,25 @@ def names_used_by(sampler: Any, *attributes: str) -> tuple[str, ...]:
         for group in value.values() if isinstance(value, Mapping) else [value]:
             names += [group] if isinstance(group, str) else group
     return tuple(names)
+
+
+def check_name(option: str, name: Any) -> str | None:
+    if name is not None and not isinstance(name, str):
+        raise ConfigError(f"{option} must be a name, not {type(name).__name__}. Arrays go into Graph(...).")
+    return name
+
+
+def check_sampler(sampler: Any, fanouts: Any, edge_weights: str | None) -> None:
+    if sampler is None:
+        return
+    if not callable(getattr(sampler, "sample", None)):
+        raise ConfigError(f"dgl_sampler must be a DGL sampler, with a sample method, not {sampler!r}.")
+    if hasattr(sampler, "negative_sampler"):
+        raise ConfigError(
+            'Pass the sampler of nodes as dgl_sampler, without as_edge_prediction_sampler, and task="link".'
+        )
+    if edge_weights is not None:
+        raise ConfigError(f"edge_weights cannot apply to dgl_sampler. Give the sampler prob={edge_weights!r}.")
+    own = getattr(sampler, "fanouts", None)
+    if fanouts is not None and (own is None or list(fanouts) != list(own)):
+        raise ConfigError(f"fanouts={fanouts} cannot apply to dgl_sampler, whose own are {own}. Leave fanouts out.")

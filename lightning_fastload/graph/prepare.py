@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from lightning_fastload.core.errors import DataError
-from lightning_fastload.graph.content import FEATURES, ID, LABELS, Content, Edges, Nodes
+from lightning_fastload.graph.content import FEATURES, ID, LABELS, Content, Edges, Nodes, count_classes
 from lightning_fastload.graph.options import Reading
 from lightning_fastload.graph.readers import tables
 from lightning_fastload.graph.readers.ids import check_range
@@ -71,13 +71,17 @@ def _edges(raw: RawEdges, reading: Reading) -> Edges:
 
 
 def _number_classes(nodes: dict[str, Nodes], reading: Reading) -> list[str] | None:
-    named = [each.data for each in nodes.values() if LABELS in each.data and each.data[LABELS].dtype == object]
-    if not named:
-        return None
-    classes = list(reading.class_names or sorted(set(np.concatenate([data[LABELS] for data in named])) - {""}))
-    for data in named:
-        data[LABELS] = tables.number_classes(data[LABELS], classes)
-    return classes
+    """Replace names among the labels by their numbers, and return the classes if anything names them."""
+    labelled = [each.data for each in nodes.values() if LABELS in each.data]
+    classes = list(reading.class_names)
+    if named := [data for data in labelled if data[LABELS].dtype == object]:
+        classes = classes or sorted(set(np.concatenate([data[LABELS] for data in named])) - {""})
+        for data in named:
+            data[LABELS] = tables.number_classes(data[LABELS], classes)
+    for labels in (data[LABELS] for data in labelled if classes):
+        if labels.max(initial=-1) >= len(classes) if labels.ndim == 1 else labels.shape[1] != len(classes):
+            raise DataError(f"The labels need {count_classes(labels)} classes, but {len(classes)} are known.")
+    return classes or None
 
 
 def _require(name: str, shown: str, parts: Mapping[Any, Any], raw: Mapping[Any, Any], what: str) -> None:

@@ -12,7 +12,8 @@ import numpy as np
 from lightning_fastload.core.keys import derive_key
 from lightning_fastload.graph.adjacency import Adjacency, readable
 from lightning_fastload.graph.gather import Allocate
-from lightning_fastload.graph.jit import LOOKAHEAD, kernel, prefetch
+from lightning_fastload.graph.intrinsics import LOOKAHEAD, prefetch
+from lightning_fastload.runtime.jit import kernel
 
 _STRIDE = np.uint64(0x9E3779B97F4A7C15)
 _NO_WEIGHTS = readable(np.empty(0, np.float32))

@@ -12,7 +12,7 @@ import numpy as np
 from lightning_fastload.core.errors import ConfigError
 from lightning_fastload.graph import cache
 from lightning_fastload.graph.adjacency import Adjacency, EdgeRun, sort_edges
-from lightning_fastload.graph.content import ID, Content, Edges, EdgeType
+from lightning_fastload.graph.content import ID, LABELS, Content, Edges, EdgeType
 from lightning_fastload.graph.gather import gather_rows
 from lightning_fastload.graph.options import Reading, Structure
 from lightning_fastload.graph.prepare import prepare
@@ -68,6 +68,16 @@ class GraphStore:
         if (found := self._in_use.get(key)) is None:
             found = self._in_use[key] = make()
         return found
+
+    def fingerprint(self, split: str) -> str:
+        content = self.content
+        seeds = {kind: each.astype(np.int64) for kind, each in content.seeds[split].items()}
+        labelled = {kind: nodes.data[LABELS] for kind, nodes in content.nodes.items() if LABELS in nodes.data}
+        labels = [labelled[kind][rows] for kind, rows in seeds.items() if kind in labelled]
+        ends = [array for edges in content.edges.values() for array in (edges.src, edges.dst)]
+        # A spread of edges tells graphs apart without reading all of a large one.
+        spread = [(len(array), array[:: len(array) // 4096 + 1].astype(np.int64)) for array in ends]
+        return cache.digest(list(seeds.values()), labels, spread, [each.count for each in content.nodes.values()])[:12]
 
     def _read(self, path: Path) -> Content:
         read, files = recognise(path, self.reading)

@@ -18,7 +18,8 @@ MOST_PIXELS = 500_000_000
 # Not every format that Pillow knows: some start other programs, and some would take any bytes for an image.
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "PPM", "AVIF", "JPEG2000")
 SUFFIXES = frozenset(
-    f".{suffix}" for suffix in ["jpg", "jpeg", "jpe", "jfif", "png", "webp", "bmp", "tif", "tiff", "gif", "ppm", "pgm", "pbm", "pnm", "avif", "jp2"]
+    {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".tif", ".tiff", ".gif", ".avif", ".jp2"}
+    | {".ppm", ".pgm", ".pbm", ".pnm"}
 )
 
 _UPRIGHT = {

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torchmetrics import MeanMetric
 from torchmetrics.classification import BinaryAUROC
 
-from lightning_fastload.core.checks import check_int, check_number
+from lightning_fastload.core.checks import check_choice, check_int, check_number
 from lightning_fastload.core.errors import ConfigError, DataError
 from lightning_fastload.graph.batch import GraphBatch, LinkBatch, PygBatch
 from lightning_fastload.graph.content import UNLABELLED
@@ -51,11 +51,12 @@ class _GraphSage(LightningModule):
 
 
 class GraphSage(_GraphSage):
-    """Classifies nodes, and logs `{stage}_loss` and `{stage}_accuracy`. Labels that are floats are yes-or-no tasks.
+    """Predicts the labels of nodes. It logs `{stage}_loss` and, except for regression, `{stage}_accuracy`.
 
     Args:
         num_features: The width of the node features.
-        num_classes: The number of classes.
+        num_classes: The number of classes, or of columns of the labels.
+        target_kind: The DataModule's: "class", "multilabel" or "regression".
         hidden_size: The width of the hidden layers.
         num_layers: One per fanout.
         dropout: The share of hidden values that training drops.
@@ -68,10 +69,11 @@ class GraphSage(_GraphSage):
         self,
         num_features: int,
         num_classes: int,
+        target_kind: str = "class",
         hidden_size: int = 128,
         num_layers: int = 2,
         dropout: float = 0.5,
-        learning_rate: float = 0.01,
+        learning_rate: float = 0.003,
         weight_decay: float = 5e-4,
         num_nodes: int | None = None,
     ) -> None:
@@ -80,6 +82,7 @@ class GraphSage(_GraphSage):
         sizes = _sizes(num_features, hidden_size, num_layers, check_int("num_classes", num_classes, 1))
         super().__init__(sizes, dropout, num_nodes, learning_rate, weight_decay)
         self.save_hyperparameters()
+        self.target_kind = check_choice("target_kind", target_kind, ("class", "multilabel", "regression"))
         # A metric, because nodes without a label must not count, and `self.log` would weight by all seeds.
         self.accuracy = nn.ModuleDict({f"{stage}_accuracy": MeanMetric() for stage in ("train", "val", "test")})
 
@@ -96,19 +99,21 @@ class GraphSage(_GraphSage):
         logits, labels = self(batch), batch.labels
         if labels is None:
             raise DataError("The graph has no labels. Name them with the DataModule's labels=.")
-        if labels.is_floating_point():
-            known = ~labels.isnan()
-            losses = F.binary_cross_entropy_with_logits(logits, labels.nan_to_num().to(logits), reduction="none")
-            right = (logits > 0) == (labels > 0.5)
-        else:
-            known = labels != UNLABELLED
+        if labels.is_floating_point() == (self.target_kind == "class"):
+            raise ConfigError(f"target_kind={self.target_kind!r} does not fit the labels. Pass the DataModule's.")
+        if self.target_kind == "class":
+            known, right = labels != UNLABELLED, logits.argmax(dim=1) == labels
             losses = F.cross_entropy(logits, labels, ignore_index=UNLABELLED, reduction="none")
-            right = logits.argmax(dim=1) == labels
+        else:
+            known, right = ~labels.isnan(), (logits > 0) == (labels > 0.5)
+            criterion: Any = F.mse_loss if self.target_kind == "regression" else F.binary_cross_entropy_with_logits
+            losses = criterion(logits, labels.nan_to_num().to(logits), reduction="none")
         loss = (losses * known).sum() / known.sum().clamp(min=1)
         self.log(f"{stage}_loss", loss, on_step=False, on_epoch=True, sync_dist=True)
-        accuracy = self.accuracy[f"{stage}_accuracy"]
-        accuracy.update(right.float(), known.float() * (not batch.filler))
-        self.log(f"{stage}_accuracy", accuracy, on_step=False, on_epoch=True, prog_bar=True)
+        if self.target_kind != "regression":
+            accuracy: Any = self.accuracy[name := f"{stage}_accuracy"]
+            accuracy.update(right.float(), known.float() * (not batch.filler))
+            self.log(name, accuracy, on_step=False, on_epoch=True, prog_bar=True)
         return loss
 
 
@@ -159,9 +164,10 @@ class LinkSage(_GraphSage):
         loss = F.binary_cross_entropy_with_logits(logits, is_link.to(logits))
         self.log(f"{stage}_loss", loss, on_step=False, on_epoch=True, sync_dist=True)
         if stage in self.auc:
+            auc: Any = self.auc[stage]
             if not batch.filler:
-                self.auc[stage].update(logits.double().sigmoid(), is_link.long())
-            self.log(f"{stage}_auc", self.auc[stage], prog_bar=True)
+                auc.update(logits.float().sigmoid(), is_link.long())
+            self.log(f"{stage}_auc", auc, prog_bar=True)
         return loss
 
 

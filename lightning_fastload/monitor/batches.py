@@ -140,5 +140,5 @@ def _is_ragged(array: Any) -> bool:
 def _size_at(batch: Any, place: _Place) -> int:
     keys, axis = place
     for key in keys:
-        batch = getattr(batch, key) if hasattr(batch, "__dataclass_fields__") else batch[key]
+        batch = batch[key] if type(key) is int or not is_dataclass(batch) else getattr(batch, key)
     return len(batch) if axis is None else batch.shape[axis]

@@ -97,6 +97,8 @@ class _Monitoring(Callback, Journal):
     # Lightning passes `dataloader_idx` only where several loaders take turns.
     on_validation_batch_start = on_test_batch_start = on_predict_batch_start = on_train_batch_start  # type: ignore[assignment]
     on_validation_batch_end = on_test_batch_end = on_predict_batch_end = on_train_batch_end  # type: ignore[assignment]
+    # Lightning skips a hook that is not callable. An empty one would cost every step several microseconds.
+    on_before_zero_grad = on_before_backward = on_after_backward = on_before_optimizer_step = None  # type: ignore[assignment]
     on_test_epoch_end = on_predict_epoch_end = on_validation_epoch_end
 
     def __getstate__(self) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 import math
 
-from lightning_fastload.monitor.stats import Stats
+from lightning_fastload.monitor.stats import Producers, Stats
 from lightning_fastload.monitor.verdict import Finding
 from lightning_fastload.runtime import limits
 
@@ -39,7 +39,7 @@ def why_starved(stats: Stats) -> Finding:
     busy = _busy_share(stats)
     if (busy is None or busy < _SATURATED) and stats.wait_cpu_s >= _MOST * _wait_on_core_s(stats):
         return _in_process(stats, waited) if workers is None else _receiving(stats, waited, busy)
-    if busy is not None and busy < _SATURATED and stats.worker_lanes:
+    if busy is not None and busy < _SATURATED and stats.producers:
         return _shallow_queue(stats, waited, busy)
     return _saturated(stats, waited, busy)
 
@@ -51,7 +51,7 @@ def crowding(stats: Stats) -> Finding | None:
     if not workers or workers + setting.compute_threads <= setting.cores:
         return None
     used = (usage.main or 0.0) + (usage.workers or 0.0)
-    worker_cores = usage.workers if usage.workers is not None else (stats.worker_cpu_s or 0.0) / stats.device.elapsed
+    worker_cores = usage.workers or sum(kind.cpu_s for kind in stats.producers) / stats.device.elapsed
     queueing = (usage.workers_queued or 0.0) >= max(_QUEUEING * worker_cores, _MOST)
     if not (queueing or (used >= _CORES_FULL * setting.cores and worker_cores >= _QUEUEING * setting.cores)):
         return None
@@ -76,30 +76,32 @@ def _wait_on_core_s(stats: Stats) -> float:
 
 def _busy_share(stats: Stats) -> float | None:
     """How much of the time the workers had work. For a foreign loader, time blocked on storage is missing from it."""
-    if stats.worker_lanes:
-        return min(stats.worker_s / (stats.worker_lanes * stats.device.elapsed), 1.0)
+    if stats.producers:
+        kind = _busiest(stats)
+        return min(kind.seconds / (kind.lanes * stats.device.elapsed), 1.0)
     if stats.usage.workers is not None and stats.setting.workers:
         return min((stats.usage.workers + (stats.usage.workers_queued or 0.0)) / stats.setting.workers, 1.0)
     return None
 
 
+def _busiest(stats: Stats) -> Producers:
+    return max(stats.producers, key=lambda kind: kind.seconds / kind.lanes)
+
+
 def _slowest_phase(stats: Stats) -> tuple[str | None, str]:
-    if not stats.phases:
+    if stats.producers:
+        kind = _busiest(stats)
+        phases, on_core_s = kind.phases, kind.cpu_s + (stats.usage.workers_queued or 0.0) * stats.device.elapsed
+    else:
+        phases, on_core_s = stats.phases, stats.wait_cpu_s + stats.wait_queued_s
+    if not phases:
         return None, ""
-    phase = max(stats.phases, key=stats.phases.__getitem__)
-    seconds, total_s = stats.phases[phase], sum(stats.phases.values())
-    evidence = (
-        f" Of {1000 * total_s / stats.steps:,.1f} ms per batch, {phase} took {1000 * seconds / stats.steps:,.1f}."
-    )
-    if phase == "read":
-        if stats.worker_lanes:
-            cpu_s = stats.worker_cpu_s or 0.0
-            queued_s = (stats.usage.workers_queued or 0.0) * stats.device.elapsed
-        else:
-            cpu_s, queued_s = stats.wait_cpu_s, stats.wait_queued_s
-        if total_s - cpu_s - queued_s >= _MOST * seconds:
-            phase = "storage"
-    return phase, evidence
+    phase = max(phases, key=phases.__getitem__)
+    total_ms, phase_ms = (1000 * seconds / stats.steps for seconds in (sum(stats.phases.values()), phases[phase]))
+    evidence = f" Of {total_ms:,.1f} ms per batch, {phase} took {phase_ms:,.1f}."
+    # A read that neither ran nor queued for a core was waiting for the storage.
+    is_blocked = phase == "read" and sum(phases.values()) - on_core_s >= _MOST * phases[phase]
+    return "storage" if is_blocked else phase, evidence
 
 
 def _saturated(stats: Stats, waited: str, busy: float | None) -> Finding:
@@ -107,7 +109,7 @@ def _saturated(stats: Stats, waited: str, busy: float | None) -> Finding:
     phase, phase_evidence = _slowest_phase(stats)
     if busy is None:
         evidence = waited
-    elif stats.worker_lanes or busy >= _SATURATED:
+    elif stats.producers or busy >= _SATURATED:
         evidence = f"{waited} The workers were busy for {busy:.0%} of it."
     else:
         phase, evidence = "storage", f"{waited} The workers computed for only {busy:.0%} of it, so they were blocked."

@@ -13,10 +13,13 @@ from lightning_fastload.monitor.batches import LazyFeatures
 from lightning_fastload.monitor.cuda import Backlog
 from lightning_fastload.monitor.loaders import Subject
 from lightning_fastload.monitor.stats import Stats
-from lightning_fastload.monitor.stopwatch import Stopwatch
+from lightning_fastload.monitor.stopwatch import Reading, Stopwatch
 from lightning_fastload.monitor.tally import Tally
 from lightning_fastload.monitor.timeline import Moments, Step
 from lightning_fastload.monitor.usage import UsageSampler
+
+# Between two steps this code is out of the CPU's caches, so counting many turns at once is several times cheaper.
+_TURNS_PER_COUNT = 32
 
 
 @dataclass
@@ -40,7 +43,26 @@ class _Leg:
     def __init__(self, subject: Subject, stats: Stats, tally: Tally) -> None:
         self.subject, self.stats, self.tally = subject, stats, tally
         self.sampler = UsageSampler(subject.worker_pids)
-        self.backlog = Backlog()
+        self.turns: list[tuple[Reading, list[BatchTrace], int | None, float]] = []
+        """Each with its traces, samples and time away, as yet uncounted."""
+        self._backlog = Backlog()
+
+    def count(self, wait: bool = False) -> None:
+        """Tally the turns, as far as the device has finished them."""
+        for reading, traces, samples, away_s in self.turns:
+            host, spans = reading.host(), [span for trace in traces for span in trace.spans]
+            if self.subject.ours:
+                samples = sum(trace.samples for trace in traces)
+            elif self.subject.loads_while_waiting:
+                spans = [Span(MAIN_LANE, *pause, {}) for pause in host.pauses or [(host.asked, host.received)]]
+            step = Step(host, host, samples, spans, (), reading.wait_cpu_s, away_s)
+            if self.stats.setting.device == "cuda":
+                self._backlog.add(step, reading.marks(trace.copy for trace in traces if trace.copy))
+            else:
+                self.tally.add(step)
+        self.turns.clear()
+        for step in self._backlog.finished(wait):
+            self.tally.add(step)
 
 
 class Meter:
@@ -77,7 +99,7 @@ class Meter:
 
     def see(self, batch: Any, index: int | None = None) -> None:
         """Look at a batch before the step can change it. `index` is its loader's, if they take turns."""
-        subject, self._seen = self._subject(index), True
+        subject, self._seen = self._subjects.get(index) or self._subject(index), True
         if not subject.ours:
             self._samples = subject.count_samples(batch)
             if index not in self._legs:
@@ -85,35 +107,26 @@ class Meter:
 
     def commit(self, batch: Any = None, index: int | None = None) -> None:
         """Count the turn that has just ended. `batch` is looked at if `see` was not called."""
-        host, marks = self.stopwatch.read()
-        leg = self._legs.get(index) or self._begin_leg(index, host)
-        samples, spans = self._samples if self._seen else leg.subject.count_samples(batch), []
-        for trace in self._traces:
-            spans += trace.spans
-            if trace.copy is not None:
-                self.stopwatch.copies.append((trace.copy, False))
-        if leg.subject.ours:
-            samples = sum(trace.samples for trace in self._traces)
-        elif leg.subject.loads_while_waiting:
-            spans = [Span(MAIN_LANE, *wait, {}) for wait in host.pauses or [(host.asked, host.received)]]
+        reading = self.stopwatch.reading
+        if reading.end is None:  # Lightning runs no step for a batch that is None.
+            self.stopwatch.end()
+        leg = self._legs.get(index) or self._begin_leg(index, reading.host())
+        samples = self._samples if self._seen else leg.subject.count_samples(batch)
         away_s = 0.0
-        if self._came_back <= host.asked:  # Otherwise the nested pass ran in this turn, and belongs before the next.
+        # A nested pass that ran within this turn belongs before the next.
+        if self._away_s and self._came_back <= reading.host().asked:
             away_s, self._away_s = self._away_s, 0.0
-        step = Step(host, host, samples, spans, (), self.stopwatch.wait_cpu_s, away_s)
-        if marks is None:
-            leg.tally.add(step)
-        else:
-            leg.backlog.add(step, marks)
-            for finished in leg.backlog.finished():
-                leg.tally.add(finished)
+        leg.turns.append((reading, self._traces.copy(), samples, away_s))
         self.discard()
-        if host.end >= leg.sampler.due or self._away_since is not None:
+        if len(leg.turns) >= _TURNS_PER_COUNT:
+            leg.count()
+        if self._away_since is not None or time.perf_counter() >= leg.sampler.due:
             self._away_since = None  # A pass that is still open runs beside this one, and is not nested.
             leg.sampler.sample()
 
     def discard(self) -> None:
         """Forget the current turn."""
-        self.stopwatch.reset()
+        self.stopwatch.reading = Reading()
         self._traces.clear()
         self._seen, self._samples, self._lazy = False, None, None
 
@@ -142,8 +155,7 @@ class Meter:
         for leg in self._legs.values():
             leg.sampler.pause()
             leg.stats.usage = leg.sampler.usage()
-            for step in leg.backlog.finished(wait=True) if wait else ():
-                leg.tally.add(step)
+            leg.count(wait)
         return [leg.tally.finish() for leg in self._legs.values()]
 
     def _subject(self, index: int | None) -> Subject:

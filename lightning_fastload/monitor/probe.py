@@ -6,12 +6,13 @@ from time import perf_counter
 from typing import Any
 
 from lightning.pytorch import Trainer
+from lightning.pytorch.callbacks import GradientAccumulationScheduler
 
 from lightning_fastload.core.spans import CopySpan
 from lightning_fastload.monitor.batches import host_bytes
 from lightning_fastload.monitor.meter import Meter, Run
 from lightning_fastload.monitor.stats import Stats
-from lightning_fastload.monitor.tap import MethodTap, ProfilerTap
+from lightning_fastload.monitor.tap import Handler, MethodTap, ProfilerTap, StandIn
 from lightning_fastload.runtime import lightning_internals
 
 _FETCHES = ("train_dataloader_next", "val_next", "test_next", "predict_next")
@@ -32,52 +33,43 @@ class Probe:
         self._train: Meter | None = None
         self._evaluation: Meter | None = None
         self._meter: Meter | None = None
-        self._last_stop = perf_counter()
-        self._opening_since: float | None = None
+        self._noted = perf_counter()
         self._opening_s = 0.0
         self._build_since = 0.0
         self._build_s: dict[str, float] = {}
         self._bytes = (0, 0)
         self._copy_start: tuple[float, Any] = (0.0, None)
 
-        self._on_start: dict[str, Callable[[], None]] = {"run_training_epoch": self._begin_training}
-        self._on_stop: dict[str, Callable[[], None]] = {}
+        on_start: dict[str, Handler] = {"run_training_epoch": self._begin_training}
+        on_stop: dict[str, Handler] = {"on_validation_model_zero_grad": self._note_time}
+        schedules = any(isinstance(each, GradientAccumulationScheduler) for each in trainer.callbacks)  # type: ignore[attr-defined]
+        if trainer.accumulate_grad_batches > 1 or schedules:  # Validation may then begin without that hook.
+            on_stop["on_train_batch_end"] = self._note_time
         for name, stage in _EVALUATIONS.items():
-            self._on_start[name] = partial(self._begin_evaluation, stage)
+            on_start[name] = partial(self._begin_evaluation, stage)
         for stage in ("train", *_EVALUATIONS.values()):
-            self._on_start[f"{stage}_dataloader"] = self._begin_build
-            self._on_stop[f"{stage}_dataloader"] = partial(self._end_build, stage)
+            on_start[f"{stage}_dataloader"] = self._begin_build
+            on_stop[f"{stage}_dataloader"] = partial(self._end_build, stage)
         for name in _FETCHES:
-            self._on_start[name], self._on_stop[name] = self._ask, self._receive
+            on_start[name], on_stop[name] = self._ask, self._receive
         for name in _STEPS:
-            self._on_start[name], self._on_stop[name] = self._start, self._end
+            on_start[name], on_stop[name] = self._start, self._end
         if trainer.world_size > 1:
-            self._on_stop["training_step"] = self._computed
+            on_stop["training_step"] = self._computed
         if trainer.strategy.root_device.type == "cuda":
-            self._on_start["transfer_batch_to_device"] = self._begin_copy
-            self._on_stop["transfer_batch_to_device"] = self._end_copy
+            on_start["transfer_batch_to_device"] = self._begin_copy
+            on_stop["transfer_batch_to_device"] = self._end_copy
 
-        self._profiler = ProfilerTap(trainer.profiler, self)  # type: ignore[attr-defined]
-        trainer.profiler = self._profiler  # type: ignore[attr-defined]
+        self._profiler = ProfilerTap(trainer.profiler, on_start, on_stop)  # type: ignore[attr-defined]
+        trainer.profiler = self._stand_in = StandIn(self._profiler)  # type: ignore[attr-defined]
         self._taps = [
             MethodTap(trainer.strategy, "process_dataloader", self._around_process_dataloader),
             MethodTap(trainer.strategy, "batch_to_device", self._around_batch_to_device),
         ]
 
-    def started(self, action: str) -> None:
-        if self._opening_since is not None:
-            self._end_opening()
-        if handler := self._on_start.get(action.rpartition(".")[2]):
-            handler()
-
-    def stopped(self, action: str) -> None:
-        if handler := self._on_stop.get(action.rpartition(".")[2]):
-            handler()
-        self._last_stop = perf_counter()
-
     def see(self, batch: Any, index: int | None) -> None:
         # A step that takes the iterator has no batch yet, and the hook passes the previous one.
-        if self._meter and self._meter.stopwatch.has_batch:
+        if self._meter and self._meter.stopwatch.reading.received:
             self._meter.see(batch, index)
 
     def commit(self, batch: Any, index: int | None) -> None:
@@ -101,10 +93,10 @@ class Probe:
             if meter is not None:
                 meter.detach()
         self._train = self._evaluation = self._meter = None
-        self._on_start, self._on_stop = {}, {}
+        self._profiler.on_next_action = None
         for tap in self._taps:
             tap.remove()
-        if self._trainer.profiler is self._profiler:  # type: ignore[attr-defined]
+        if self._trainer.profiler is self._stand_in:  # type: ignore[attr-defined]
             self._trainer.profiler = self._profiler.profiler  # type: ignore[attr-defined]
 
     # The beginnings of passes. One that was never finished belonged to the Tuner, which runs without the callbacks.
@@ -119,29 +111,33 @@ class Probe:
         self._meter = self._train = self._new_meter("train", self._train)
         self._train.opening_s, self._opening_s = self._opening_s, 0.0
         # Making our iterators takes no time, and the gap also holds a wait for rank 0.
-        self._opening_since = None if self._train.ours else perf_counter()
+        self._profiler.on_next_action = None if self._train.ours else self._end_opening
+        self._note_time()
 
     def _begin_evaluation(self, stage: str) -> None:
         if self._trainer.sanity_checking:
             self._meter = None
             return
-        opening_s = perf_counter() - self._last_stop
+        opening_s = perf_counter() - self._noted
         if self._train is not None:
-            self._train.leave(self._last_stop)
+            self._train.leave(self._noted)
         self._meter = self._evaluation = self._new_meter(stage, self._evaluation)
         self._evaluation.opening_s = opening_s
 
     def _around_process_dataloader(self, method: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        if self._opening_since is not None:
+        if self._profiler.on_next_action is not None:
             self._end_opening()
         loader = method(*args, **kwargs)
-        self._last_stop = perf_counter()
+        self._note_time()
         if self._trainer.training:
-            self._opening_since = self._last_stop
+            self._profiler.on_next_action = self._end_opening
         return loader
 
+    def _note_time(self) -> None:
+        self._noted = perf_counter()
+
     def _end_opening(self) -> None:
-        seconds, self._opening_since = perf_counter() - (self._opening_since or 0.0), None
+        seconds, self._profiler.on_next_action = perf_counter() - self._noted, None
         if self._train is None:
             self._opening_s += seconds
         else:
@@ -157,7 +153,7 @@ class Probe:
 
     def _ask(self) -> None:
         if meter := self._meter:
-            if meter.stopwatch.ended:
+            if meter.stopwatch.reading.end:
                 meter.discard()
             meter.stopwatch.ask()
 
@@ -167,8 +163,8 @@ class Probe:
 
     def _around_batch_to_device(self, method: Callable[..., Any], batch: Any, *args: Any, **kwargs: Any) -> Any:
         meter = self._meter
-        if meter is None or not meter.stopwatch.awaits_transfer:
-            return method(batch, *args, **kwargs)
+        if meter is None or not (turn := meter.stopwatch.reading).received or turn.transferred or turn.start:
+            return method(batch, *args, **kwargs)  # A user's own call.
         if meter.stopwatch.clock is not None:
             self._bytes = host_bytes(batch)
         batch = method(batch, *args, **kwargs)
@@ -176,13 +172,13 @@ class Probe:
         return batch
 
     def _begin_copy(self) -> None:
-        if self._meter and self._bytes[0]:
-            self._copy_start = self._meter.stopwatch.stamp()
+        if self._bytes[0] and self._meter and (clock := self._meter.stopwatch.clock):
+            self._copy_start = perf_counter(), clock.mark()
 
     def _end_copy(self) -> None:
-        if self._meter and self._bytes[0]:
-            (issued, start), (_, end) = self._copy_start, self._meter.stopwatch.stamp()
-            self._meter.stopwatch.copies.append((CopySpan(issued, *self._bytes, start, end), True))
+        if self._bytes[0] and self._meter and (clock := self._meter.stopwatch.clock):
+            issued, start = self._copy_start
+            self._meter.stopwatch.reading.copies += (CopySpan(issued, *self._bytes, start, clock.mark()),)
         self._bytes = (0, 0)
 
     def _start(self) -> None:

@@ -63,6 +63,16 @@ class Usage:
 
 
 @dataclass
+class Producers:
+    """The lanes of one kind, such as all worker processes. A batch may pass through several kinds in turn."""
+
+    lanes: int = 0
+    seconds: float = 0.0
+    cpu_s: float = 0.0
+    phases: dict[str, float] = field(default_factory=dict)
+
+
+@dataclass
 class Stats:
     stage: str = "train"
     rank: int = 0
@@ -84,9 +94,8 @@ class Stats:
     wait_percentiles: dict[str, float] = field(default_factory=dict)
     wait_histogram: list[tuple[float, float, int]] = field(default_factory=list)
     phases: dict[str, float] = field(default_factory=dict)
-    worker_lanes: int = 0
-    worker_s: float = 0.0
-    worker_cpu_s: float | None = None
+    producers: list[Producers] = field(default_factory=list)
+    """Those that work beside the loop's own thread."""
     load_s: float = 0.0
     hidden_load_s: float = 0.0
     copy_s: float = 0.0

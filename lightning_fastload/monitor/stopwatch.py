@@ -1,5 +1,6 @@
 """Taking the times of one turn of a loop."""
 
+from collections.abc import Iterable
 from time import perf_counter, thread_time
 from typing import Any
 
@@ -13,74 +14,72 @@ from lightning_fastload.monitor.timeline import Moments
 _Stamp = tuple[float, Any]
 
 
+class Reading:
+    """The points of one turn that the loop has passed so far. Those that it skips take no time."""
+
+    asked: _Stamp | None = None
+    received: _Stamp | None = None
+    transferred: _Stamp | None = None
+    start: _Stamp | None = None
+    computed: _Stamp | None = None
+    end: _Stamp | None = None
+    pauses: tuple[tuple[_Stamp, _Stamp], ...] = ()
+    copies: tuple[CopySpan, ...] = ()
+    """Those that the loop itself made, after the wait."""
+    wait_cpu_s = 0.0
+
+    def host(self) -> Moments:
+        asked, received, transferred, start, computed, end = self._stamps()
+        pauses = [(first[0], last[0]) for first, last in self.pauses] if self.pauses else ()
+        return Moments(asked[0], received[0], transferred[0], start[0], computed[0], end[0], pauses)
+
+    def marks(self, loaders_copies: Iterable[CopySpan]) -> Marks:
+        return Marks(
+            [mark for _, mark in self._stamps()],
+            [(first[1], last[1]) for first, last in self.pauses],
+            [(copy, False) for copy in loaders_copies] + [(copy, True) for copy in self.copies],
+        )
+
+    def _stamps(self) -> tuple[_Stamp, ...]:
+        end = self.end
+        assert end is not None
+        start = self.start or end
+        transferred = self.transferred or self.received or start
+        received = self.received or transferred
+        return self.asked or received, received, transferred, start, self.computed or end, end
+
+
 class Stopwatch:
-    """Is told of each point of a turn as the loop passes it. Points that a loop skips take no time."""
+    """Is told of each point of a turn as the loop passes it."""
 
     def __init__(self, device: torch.device) -> None:
         self.clock = CudaClock(device) if device.type == "cuda" else None
+        self.reading = Reading()
         self._asking: _Stamp = (0.0, None)
         self._cpu_before = 0.0
-        self.reset()
-
-    def reset(self) -> None:
-        self.wait_cpu_s = 0.0
-        self.copies: list[tuple[CopySpan, bool]] = []
-        self._asked: _Stamp | None = None
-        self._received: _Stamp | None = None
-        self._transferred: _Stamp | None = None
-        self._start: _Stamp | None = None
-        self._computed: _Stamp | None = None
-        self._end: _Stamp | None = None
-        self._pauses: list[tuple[_Stamp, _Stamp]] = []
-
-    @property
-    def ended(self) -> bool:
-        return self._end is not None
-
-    @property
-    def has_batch(self) -> bool:
-        return self._received is not None
-
-    @property
-    def awaits_transfer(self) -> bool:
-        return self._received is not None and self._transferred is None and self._start is None
 
     def ask(self) -> None:
-        self._asking = self.stamp()
         self._cpu_before = thread_time()
+        self._asking = perf_counter(), self.clock and self.clock.mark()
 
     def receive(self) -> None:
-        self.wait_cpu_s += thread_time() - self._cpu_before
-        if self._start is not None:
-            self._pauses.append((self._asking, self.stamp()))
+        reading, now = self.reading, (perf_counter(), self.clock and self.clock.mark())
+        reading.wait_cpu_s += min(thread_time() - self._cpu_before, now[0] - self._asking[0])
+        if reading.start is not None:
+            reading.pauses += ((self._asking, now),)
         else:
             # Lightning reads one batch ahead in a loader without a length, so a first step follows two waits.
-            self._asked, self._received = self._asked or self._asking, self.stamp()
+            reading.asked, reading.received = reading.asked or self._asking, now
 
     def transferred(self) -> None:
-        self._transferred = self.stamp()
+        self.reading.transferred = perf_counter(), self.clock and self.clock.mark()
 
     def start(self) -> None:
-        self._start = self.stamp()
+        self.reading.start = perf_counter(), self.clock and self.clock.mark()
 
     def computed(self) -> None:
-        self._computed = self.stamp()
+        self.reading.computed = perf_counter(), self.clock and self.clock.mark()
 
     def end(self) -> None:
-        self._end = self._end or self.stamp()
-
-    def stamp(self) -> _Stamp:
-        return perf_counter(), self.clock and self.clock.mark()
-
-    def read(self) -> tuple[Moments, Marks | None]:
-        end = self._end or self.stamp()
-        start = self._start or end
-        transferred = self._transferred or self._received or start
-        received = self._received or transferred
-        asked, computed = self._asked or received, self._computed or end
-        pauses = [(first[0], last[0]) for first, last in self._pauses] if self._pauses else ()
-        host = Moments(asked[0], received[0], transferred[0], start[0], computed[0], end[0], pauses)
-        if self.clock is None:
-            return host, None
-        marks = [mark for _, mark in (asked, received, transferred, start, computed, end)]
-        return host, Marks(marks, [(first[1], last[1]) for first, last in self._pauses], self.copies)
+        if self.reading.end is None:
+            self.reading.end = perf_counter(), self.clock and self.clock.mark()

@@ -1,8 +1,10 @@
 """Adding up the steps of one pass, in memory that does not grow with their number."""
 
+from string import digits
+
 from lightning_fastload.core.spans import MAIN_LANE
 from lightning_fastload.monitor.histogram import Histogram
-from lightning_fastload.monitor.stats import Event, Stats, Times
+from lightning_fastload.monitor.stats import Event, Producers, Stats, Times
 from lightning_fastload.monitor.timeline import Moments, Overlap, Step
 
 TIMELINE_STEPS = 200
@@ -24,7 +26,8 @@ class Tally:
         self._previous: Step | None = None
         self._zero = 0.0
         self._waits = Histogram()
-        self._lanes: set[str] = set()
+        self._lanes: dict[str, Producers] = {}
+        self._kinds: dict[str, Producers] = {}
         self._loads = self._copies = Overlap(0.0)
 
     def add(self, step: Step) -> None:
@@ -49,7 +52,10 @@ class Tally:
         self._copies.settle()
         stats.load_s, stats.hidden_load_s = self._loads.work_s, self._loads.hidden_s
         stats.copy_s, stats.hidden_copy_s = self._copies.work_s, self._copies.hidden_s
-        stats.worker_lanes = len(self._lanes)
+        stats.producers = [kind for name, kind in self._kinds.items() if name != MAIN_LANE]
+        for kind in self._kinds.values():
+            for phase, seconds in kind.phases.items():
+                stats.phases[phase] = stats.phases.get(phase, 0.0) + seconds
         stats.wait_percentiles = {f"p{percent}": waits.percentile(percent) for percent in (50, 90, 99)}
         stats.wait_percentiles["max"] = waits.longest
         stats.wait_histogram = waits.coarse()
@@ -81,13 +87,16 @@ class Tally:
                 stats.device.transfer -= copy.end - copy.start
         for span in step.spans:
             self._loads.work.append((span.start - step.offset, span.end - step.offset))
+            kind = self._lanes.get(span.lane) or self._add_lane(span.lane)
+            kind.seconds += span.end - span.start
+            kind.cpu_s += span.cpu_s or 0.0
             for phase, seconds in span.phases.items():
-                stats.phases[phase] = stats.phases.get(phase, 0.0) + seconds
-            if span.lane != MAIN_LANE:
-                self._lanes.add(span.lane)
-                stats.worker_s += span.end - span.start
-                if span.cpu_s is not None:
-                    stats.worker_cpu_s = (stats.worker_cpu_s or 0.0) + span.cpu_s
+                kind.phases[phase] = kind.phases.get(phase, 0.0) + seconds
+
+    def _add_lane(self, lane: str) -> Producers:
+        kind = self._lanes[lane] = self._kinds.setdefault(lane.rstrip(digits), Producers())
+        kind.lanes += 1
+        return kind
 
     def _add_events(self, step: Step) -> None:
         host, device = step.host, step.device

@@ -3,60 +3,107 @@
 Callback hooks cannot tell waiting from logging, but Lightning reports every part of its loops to `trainer.profiler`.
 """
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager
-from typing import Any, Protocol
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
 
 from lightning.pytorch.profilers import PassThroughProfiler
 
 
-class Listener(Protocol):
-    def started(self, action: str) -> None: ...
+Handler = Callable[[], None]
 
-    def stopped(self, action: str) -> None: ...
+_MOST_NAMES = 1000
+_NOTHING = nullcontext()
 
 
 class ProfilerTap:
-    """Stands in for a profiler, which goes on receiving everything. Its own time falls outside the listener's."""
+    """Passes every action on to a profiler, whose own time falls outside the handlers'.
 
-    def __init__(self, profiler: Any, listener: Listener) -> None:
+    Args:
+        on_start: Handlers by the last part of an action's name. Those of callbacks are never handled.
+        on_stop: The same for the action's end.
+    """
+
+    def __init__(self, profiler: Any, on_start: Mapping[str, Handler], on_stop: Mapping[str, Handler]) -> None:
         self.profiler = profiler
-        self._listener = listener
+        self.on_next_action: Handler | None = None
+        """Called before the next action of any kind begins, until it is cleared."""
+        self._on_start, self._on_stop = on_start, on_stop
         self._is_idle = type(profiler) is PassThroughProfiler
+        # A step has some thirty actions, of which a few matter. This table keeps the others cheap.
+        self._actions: dict[str, _Action | None] = {}
 
     def start(self, action_name: str) -> None:
+        action = self._begin(action_name)
         self.profiler.start(action_name)
-        self._listener.started(action_name)
+        if action is not None:
+            action.on_start()
 
     def stop(self, action_name: str) -> None:
-        self._listener.stopped(action_name)
+        if (action := self._actions.get(action_name)) is not None:
+            action.on_stop()
         self.profiler.stop(action_name)
 
     def profile(self, action_name: str) -> AbstractContextManager[Any]:
-        return _Action(action_name, self._listener, None if self._is_idle else self.profiler.profile(action_name))
+        action = self._actions.get(action_name, _NOTHING)
+        if action is _NOTHING or self.on_next_action is not None:
+            action = self._begin(action_name)
+        if self._is_idle:
+            return action or _NOTHING
+        inner = self.profiler.profile(action_name)
+        return inner if action is None else _Nested(inner, action)
+
+    def _begin(self, name: str) -> "_Action | None":
+        if self.on_next_action is not None:
+            self.on_next_action()
+        if name in self._actions:
+            return self._actions[name]
+        key = "" if name.startswith("[Callback]") else name.rpartition(".")[2]
+        if key in self._on_start or key in self._on_stop:
+            self._actions[name] = _Action(self._on_start.get(key, _pass), self._on_stop.get(key, _pass))
+        elif len(self._actions) < _MOST_NAMES:  # A user's own actions may have a new name each time.
+            self._actions[name] = None
+        return self._actions.get(name)
+
+
+class StandIn:
+    """What the Trainer holds as its profiler. It is a class apart because `__getattr__` slows all of one's lookups."""
+
+    def __init__(self, tap: ProfilerTap) -> None:
+        self.original = tap.profiler
+        self.start, self.stop, self.profile = tap.start, tap.stop, tap.profile
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(self.profiler, name)
+        return getattr(self.original, name)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A dataset that refers to its DataModule takes the whole Trainer along into spawned workers.
-        return _itself, (self.profiler,)
+        return _itself, (self.original,)
 
 
 class _Action:
-    __slots__ = ("_inner", "_listener", "_name")
+    def __init__(self, on_start: Handler, on_stop: Handler) -> None:
+        self.on_start, self.on_stop = on_start, on_stop
 
-    def __init__(self, name: str, listener: Listener, inner: AbstractContextManager[Any] | None) -> None:
-        self._name, self._listener, self._inner = name, listener, inner
+    def __enter__(self) -> None:
+        self.on_start()
+
+    def __exit__(self, *exception: Any) -> None:
+        self.on_stop()
+
+
+class _Nested:
+    def __init__(self, outer: AbstractContextManager[Any], action: Any) -> None:
+        self._outer, self._action = outer, action
 
     def __enter__(self) -> Any:
-        result = self._name if self._inner is None else self._inner.__enter__()
-        self._listener.started(self._name)
+        result = self._outer.__enter__()
+        self._action.on_start()
         return result
 
     def __exit__(self, *exception: Any) -> bool | None:
-        self._listener.stopped(self._name)
-        return None if self._inner is None else self._inner.__exit__(*exception)
+        self._action.on_stop()
+        return self._outer.__exit__(*exception)
 
 
 class MethodTap:
@@ -83,3 +130,7 @@ class MethodTap:
 
 def _itself(value: Any) -> Any:
     return value
+
+
+def _pass() -> None:
+    pass

@@ -17,7 +17,8 @@ def import_dali(backend: str) -> Any:
         missing = isinstance(error, ModuleNotFoundError) and error.name in ("nvidia", "nvidia.dali")
         state = "is not installed" if missing else f"fails to import ({error})"
         raise BackendUnavailableError(
-            f"Backend {backend!r} needs NVIDIA DALI, which {state}. Run `pip install {_package()}`, or use backend 'cpu'."
+            f"Backend {backend!r} needs NVIDIA DALI, which {state}. Run `pip install {_package()}`, "
+            "or use backend 'cpu'."
         ) from error
     check_dali_version(backend, dali.__version__)
     return dali
@@ -32,7 +33,8 @@ def check_dali_version(backend: str, text: str) -> None:
         # NVIDIA's wheel would not run on the hardware that a vendor's build is made for.
         fix = "Ask its vendor for a newer build" if version.local else f"Run `pip install --upgrade {_package()}`"
         raise BackendUnavailableError(
-            f"Backend {backend!r} needs DALI {OLDEST_DALI} or newer, but {text} is installed. {fix}, or use backend 'cpu'."
+            f"Backend {backend!r} needs DALI {OLDEST_DALI} or newer, but {text} is installed. {fix}, "
+            "or use backend 'cpu'."
         )
 
 

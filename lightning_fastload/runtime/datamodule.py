@@ -5,6 +5,7 @@ import os
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Sized
+from contextlib import ExitStack
 from functools import partial
 from time import perf_counter
 from typing import Any, ClassVar, Literal
@@ -21,10 +22,10 @@ from lightning_fastload.runtime import limits, placement
 from lightning_fastload.runtime.feed import Feed
 from lightning_fastload.runtime.loader import Loader
 from lightning_fastload.runtime.resume import Cursor
-from lightning_fastload.runtime.settings import Settings
+from lightning_fastload.runtime.settings import WORKER_TIMEOUT_S, Settings
 from lightning_fastload.runtime.skips import SkipLedger
 from lightning_fastload.runtime.state import STATE_VERSION, check_state_version, class_mismatch, differences
-from lightning_fastload.runtime.weighting import ExactLogging
+from lightning_fastload.runtime.weighting import exact_logging
 
 # Below Lightning's logger, so that the choice of backend shows wherever Lightning's own start-up lines do.
 log = logging.getLogger("lightning.pytorch.fastload")
@@ -70,7 +71,7 @@ class BaseDataModule(LightningDataModule, ABC):
         prefetch_batches: int | None = None,
         pin_memory: bool = True,
         side_stream: bool = True,
-        worker_timeout: float | None = 300.0,
+        worker_timeout: float | None = WORKER_TIMEOUT_S,
     ) -> None:
         super().__init__()
         registry.check_backend_name(self.kind, backend)
@@ -93,6 +94,7 @@ class BaseDataModule(LightningDataModule, ABC):
         self._settings: Settings | None = None
         self._feeds: dict[str, Feed] = {}
         self._cursor = Cursor()
+        self._undo = ExitStack()  # Of what `setup` changed on the Trainer.
         self._unreported_setup_s = 0.0
 
     # What each kind of data provides.
@@ -158,7 +160,7 @@ class BaseDataModule(LightningDataModule, ABC):
         trainer = self._running_trainer()
         if trainer is not None:
             self.teardown(stage)  # An earlier setup() by hand did not know this Trainer's device and ranks.
-            trainer.callbacks.insert(0, ExactLogging())  # type: ignore[attr-defined]
+            self._undo.enter_context(exact_logging(trainer))
         together = trainer is not None and placement.is_distributed()
         try:
             splits = [_SPLIT_OF_STAGE[stage]]
@@ -166,6 +168,10 @@ class BaseDataModule(LightningDataModule, ABC):
             if stage == "fit" and "val" in self._splits():
                 splits.append("val")
                 self._feed("val")
+            elif stage == "fit" and trainer is not None:
+                log.info("%s: the source has no val split, so this run does not validate", type(self).__name__)
+                self._undo.callback(setattr, trainer, "limit_val_batches", trainer.limit_val_batches)
+                trainer.limit_val_batches = 0
             description = self._describe(splits) if together else {}
         except Exception as error:
             self.teardown(stage)
@@ -183,9 +189,7 @@ class BaseDataModule(LightningDataModule, ABC):
         finally:
             if settings is not None:
                 settings.close()
-        if self.trainer is not None:
-            callbacks = self.trainer.callbacks  # type: ignore[attr-defined]
-            self.trainer.callbacks = [each for each in callbacks if not isinstance(each, ExactLogging)]  # type: ignore[attr-defined]
+            self._undo.close()
 
     def on_exception(self, exception: BaseException) -> None:
         self.teardown()
@@ -193,10 +197,7 @@ class BaseDataModule(LightningDataModule, ABC):
     def train_dataloader(self) -> Loader:
         return self._loader("train")
 
-    def val_dataloader(self) -> Any:
-        trainer = self._running_trainer()
-        if trainer is not None and trainer.state.fn == "fit" and "val" not in self._splits():
-            return []
+    def val_dataloader(self) -> Loader:
         return self._loader("val")
 
     def test_dataloader(self) -> Loader:
@@ -236,7 +237,7 @@ class BaseDataModule(LightningDataModule, ABC):
             )
 
     def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"_settings": None, "_feeds": {}}
+        return self.__dict__ | {"_settings": None, "_feeds": {}, "_undo": ExitStack()}
 
     # The machinery behind them.
 

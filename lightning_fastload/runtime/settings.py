@@ -5,8 +5,12 @@ from functools import partial
 
 import torch
 
+from lightning_fastload.core.checks import check_int
+from lightning_fastload.runtime.limits import buffer_budget
 from lightning_fastload.runtime.pinning import pin_in_place
 from lightning_fastload.runtime.pool import WorkerPool
+
+WORKER_TIMEOUT_S = 300.0
 
 
 @dataclass(eq=False)
@@ -27,6 +31,12 @@ class Settings:
     local_rank: int = 0
     local_ranks: int = 1
     _pool: WorkerPool | None = None
+
+    @classmethod
+    def for_host(cls, workers: int) -> "Settings":
+        """For work outside a DataModule, such as scanning files."""
+        check_int("The number of workers", workers, 0)
+        return cls(torch.device("cpu"), workers, 2 * workers, buffer_budget(), False, False, WORKER_TIMEOUT_S)
 
     def pool(self) -> WorkerPool:
         """The worker processes, started on first use."""

@@ -1,5 +1,7 @@
 """Making `self.log` weight each batch by its true number of samples."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from lightning.pytorch import Callback, LightningModule, Trainer
@@ -21,6 +23,16 @@ class ExactLogging(Callback):
         _weigh(trainer, dataloader_idx)
 
     on_test_batch_start = on_validation_batch_start
+
+
+@contextmanager
+def exact_logging(trainer: Any) -> Iterator[None]:
+    # First, so that other callbacks can log from the same hooks.
+    trainer.callbacks.insert(0, ExactLogging())
+    try:
+        yield
+    finally:
+        trainer.callbacks = [each for each in trainer.callbacks if not isinstance(each, ExactLogging)]
 
 
 def _weigh(trainer: Trainer, dataloader_idx: int) -> None:

@@ -202,3 +202,12 @@ def test_workers_that_take_cores_from_the_step_are_named_though_nothing_waits():
 def test_ranks_that_are_all_slow_have_no_straggler():
     ranks = [tallied(on_cpu(10, wait=wait, step=0.1 - wait), rank, workers=0) for rank, wait in enumerate([0.05, 0.06])]
     assert [finding.code for finding in diagnose(ranks, 0).findings] == ["no_workers"]
+
+
+def test_of_producers_that_work_in_turn_the_busiest_kind_is_the_limit():
+    def spans(number, end):
+        reading = Span(f"worker {number % 8}", end - 0.1, end - 0.04, {"read": 0.06})
+        return [reading, Span("dali", end - 0.04, end, {"decode": 0.04})]
+
+    steps = [step._replace(spans=spans(n, step.host.received)) for n, step in enumerate(on_cpu(20, 0.03, 0.01))]
+    assert headline(diagnose([tallied(steps, ours=True, workers=8, cores=8)], 0)) == ("workers_saturated", "decode")

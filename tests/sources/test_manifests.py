@@ -1,5 +1,6 @@
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -229,8 +230,8 @@ def test_a_large_manifest_is_parsed_once_per_content_and_options(write, monkeypa
 def test_manifest_from_yaml(write):
     from jsonargparse import ArgumentParser
 
-    parser = ArgumentParser(exit_on_error=False)
-    parser.add_argument("--source", type=str | Manifest | dict[str, str | Manifest])
+    parser, one = ArgumentParser(exit_on_error=False), str | Path | Manifest | list[str]
+    parser.add_argument("--source", type=one | dict[str, one])
     arguments = {"path": str(write(CLEAN.replace("label", "y"))), "label_columns": "y"}
     spelled_out = {"class_path": "lightning_fastload.Manifest", "init_args": arguments}
     for source in (arguments, spelled_out, {"train": arguments, "val": spelled_out}):

@@ -45,6 +45,8 @@ class _DglBackend(Backend[GraphTask]):
             require_cuda(dgl, self.name, settings.side_stream)
         if task.store.content.heterogeneous and not as_blocks:
             raise ConfigError('batch_format="pyg" cannot hold a heterogeneous graph. Use batch_format="dgl".')
+        if self.needs_gpu:
+            self.workers = 0
         self._counts = {kind: nodes.count for kind, nodes in task.store.content.nodes.items()}
         self._placed: Any = None
         self._lazy: Tables | None = None

@@ -34,7 +34,7 @@ def read_saved_graph(path: Path) -> RawGraph:
         raise DataError(f"{path} holds {len(graphs)} graphs, and neighbours are sampled from one. Load and pass it.")
     (graph,) = graphs
     if len(graph.ntypes) == 1:  # OGB keeps node labels in the file's label dictionary.
-        beside = {graph.ntypes[0]: beside[name] for name in ("labels", "label") if name in beside}
+        beside = {graph.ntypes[0]: beside.get("labels", beside.get("label", ()))}
     labels = {kind: beside[kind] for kind in graph.ntypes if len(beside.get(kind, ())) == graph.num_nodes(kind)}
     return read_dgl(graph, labels)
 

@@ -73,7 +73,7 @@ def read_labels(columns: Columns, names: tuple[str, ...], count: int) -> np.ndar
 def number_classes(names: np.ndarray, classes: list[str]) -> np.ndarray:
     numbers = pd.Index(classes, dtype=object).get_indexer(names)
     if (unknown := (numbers < 0) & (names != "")).any():
-        raise DataError(f"The class {names[unknown.argmax()]!r} does not occur in the training graph.")
+        raise DataError(f"The class {names[unknown.argmax()]!r} is not among the known classes: {classes!r:.300}.")
     return numbers.astype(np.int64)
 
 

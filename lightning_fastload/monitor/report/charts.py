@@ -5,6 +5,7 @@ import io
 import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
+from typing import Any
 
 import matplotlib
 from matplotlib.axes import Axes
@@ -154,11 +155,11 @@ def _label(name: str) -> str:
     return name if len(name) <= _LONGEST_LABEL else f"…{name[1 - _LONGEST_LABEL :]}"
 
 
-def _finish(figure: Figure, columns: int, handles: Sequence[object] | None = None) -> str:
+def _finish(figure: Figure, columns: int, handles: Sequence[Any] | None = None) -> str:
     """The chart as the address of an image, in which no script can run."""
     axes = figure.axes[0]
     if handles := handles or axes.containers:
-        figure.legend(handles, [each.get_label() for each in handles], loc="outside upper left", ncols=columns)  # type: ignore[attr-defined]
+        figure.legend(handles, [each.get_label() for each in handles], loc="outside upper left", ncols=columns)
     buffer = io.BytesIO()
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # The browser draws the text, with its own fonts.

@@ -1,0 +1,28 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint
+
+demo: .venv/.base
+	$(BIN)/fastload demo
+
+test: .venv/.dev
+	$(BIN)/pytest -n auto --maxprocesses 8
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/.base: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install --prefer-binary -e .
+	touch $@
+
+# The extras' own markers leave DALI and DGL out where they have no wheel.
+.venv/.dev: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install --prefer-binary -e '.[dev,dali,dgl,s3,video]'
+	touch $@ .venv/.base

@@ -1,0 +1,13 @@
+import re
+
+from lightning_fastload.cli.main import main
+
+
+def test_every_backend_learns_and_gets_its_figures(capsys):
+    assert main(["demo"]) == 0
+    rows = [re.split(r"\s{2,}", line.strip()) for line in capsys.readouterr().out.splitlines()]
+    image_backends, graph_backends = (row[1:] for row in rows if row[0] == "backend")
+    assert image_backends[:2] == ["pytorch", "cpu"]
+    assert "cpu" in graph_backends
+    assert all(float(cell.rstrip("%")) > 70 for row in rows if row[0] == "accuracy" for cell in row[1:])
+    assert all("-" not in row for row in rows if row[0] in ("samples/s", "waiting", "device busy"))

@@ -1,0 +1,63 @@
+import csv
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+import yaml
+
+from lightning_fastload.cli.main import main
+
+CONFIGS = Path(__file__).parents[2] / "examples" / "configs"
+SMALLER = [
+    "--model.model=test_resnet",
+    "--model.pretrained=false",
+    "--data.recipe.size=32",
+    "--data.batch_size=8",
+    "--data.num_workers=0",
+    "--trainer.max_epochs=1",
+    "--trainer.devices=1",
+]
+
+
+@pytest.fixture(autouse=True)
+def in_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def fit(source, backend="cpu"):
+    return main(["fit", f"--config={CONFIGS}/image_{backend}.yaml", f"--data.source={source}", *SMALLER])
+
+
+def test_the_image_configs_differ_only_in_the_backend():
+    configs = [yaml.safe_load(path.read_text()) for path in CONFIGS.glob("image_*.yaml")]
+    assert {config["data"]["init_args"].pop("backend") for config in configs} >= {"cpu", "dali-cpu", "dali-gpu", "pytorch"}
+    assert all(config == configs[0] for config in configs)
+
+
+@pytest.mark.parametrize("backend", ["cpu", "pytorch", pytest.param("dali_cpu", marks=pytest.mark.dali)])
+def test_fit_sizes_the_model_from_the_data_and_logs_the_figures(photos, backend):
+    assert fit(photos, backend) == 0
+    (checkpoint,) = Path().rglob("*.ckpt")
+    assert len(torch.load(checkpoint, weights_only=True)["state_dict"]["network.fc.bias"]) == 3
+    if metrics := list(Path().rglob("metrics.csv")):
+        assert {"loader/train/wait_fraction", "val_accuracy"} <= set(metrics[0].read_text().splitlines()[0].split(","))
+
+
+def test_a_checkpoint_validates_tests_and_predicts_on_new_folders(photos, capsys):
+    fit(photos)
+    (checkpoint,), (config,) = Path().rglob("*.ckpt"), Path().rglob("config.yaml")
+    saved = [f"--config={config}", f"--ckpt_path={checkpoint}"]
+    shutil.copytree(photos / "val" / "owl", "only_owls/test/owl")
+    assert main(["validate", *saved]) == main(["test", *saved, "--data.source=only_owls"]) == 0
+    assert "test_accuracy" in capsys.readouterr().out
+    shutil.copytree(photos / "val" / "cat", "new/from/the/camera")
+    assert main(["predict", *saved, "--data.source=new", "--trainer.callbacks+=lightning_fastload.PredictionWriter"]) == 0
+    rows = list(csv.DictReader(Path("predictions.csv").read_text().splitlines()))
+    assert len(rows) == 5
+    assert {row["label"] for row in rows} <= {"cat", "dog", "owl"}
+
+
+def test_a_users_mistake_is_one_line_and_a_failing_status(capsys):
+    assert fit("nowhere") == 1
+    assert capsys.readouterr().err.splitlines()[-1].endswith("nowhere does not exist.")

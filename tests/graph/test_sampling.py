@@ -1,0 +1,181 @@
+from collections import Counter
+from itertools import combinations, permutations
+
+import numpy as np
+import pytest
+import torch
+from scipy import stats
+
+from lightning_fastload import Graph, import_dgl
+from lightning_fastload.graph import adjacency
+from lightning_fastload.graph.adjacency import Adjacency, EdgeRun, sort_edges
+from lightning_fastload.graph.sampler import sample_neighbours
+from tests.graph.samples import BACKENDS, FORMATS, NODES, data_of, edge_set, hops_of, seeds_of, small_graph
+
+SIGNIFICANCE = 1e-4
+
+
+def stars(centres, degree, **more):
+    """Each centre has the same `degree` neighbours, so one batch repeats one draw many times."""
+    src, dst = np.tile(np.arange(degree), centres), np.repeat(np.arange(centres), degree) + degree
+    return Graph(src, dst, train=np.arange(centres) + degree, **more)
+
+
+def drawn_sets(data):
+    (batch,) = data.train_dataloader()
+    drawn = {}
+    for source, target in hops_of(batch)[0][1]:
+        drawn.setdefault(target, []).append(source)
+    return [tuple(sorted(each)) for each in drawn.values()]
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("batch_format", FORMATS)
+@pytest.mark.parametrize("fanouts", [[2, 4, 3], [-1, 2], [0, 50], [5, 0]])
+def test_every_edge_exists_and_fanouts_hold(backend, batch_format, fanouts):
+    graph = small_graph()
+    edges, degrees = edge_set(graph), Counter(graph.dst.tolist())
+    for batch in data_of(graph, fanouts, backend=backend, batch_format=batch_format).predict_dataloader():
+        reached = expected = set(seeds_of(batch))
+        for (nodes, drawn), fanout in zip(hops_of(batch), reversed(fanouts), strict=True):
+            assert sorted(nodes) == sorted(expected)
+            assert len(set(drawn)) == len(drawn)
+            assert set(drawn) <= edges
+            counts = {node: degrees[node] if fanout < 0 else min(fanout, degrees[node]) for node in nodes}
+            assert Counter(target for _, target in drawn) == Counter(counts)
+            sources = {source for source, _ in drawn}
+            expected, reached = reached | sources if batch_format == "dgl" else sources - reached, reached | sources
+        assert sorted(batch.features[:, 0].tolist()) == sorted(reached)
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_every_set_of_neighbours_is_equally_likely(backend):
+    counts = Counter(drawn_sets(data_of(stars(7000, 7), [3], backend=backend, batch_size=7000)))
+    assert counts.keys() == set(combinations(range(7), 3))
+    assert stats.chisquare(list(counts.values())).pvalue > SIGNIFICANCE
+
+
+@pytest.mark.parametrize(("degree", "fanout"), [(300, 10), (40, 30), (19, 18)])
+def test_neighbours_are_uniform_for_small_and_large_fanouts(degree, fanout):
+    drawn = drawn_sets(data_of(stars(3000, degree), [fanout], batch_size=3000))
+    assert {len(set(each)) for each in drawn} == {fanout}
+    counts, share = np.bincount(np.ravel(drawn), minlength=degree), fanout / degree
+    # Drawing without replacement shrinks the variance by this much.
+    statistic = stats.chisquare(counts).statistic / (1 - share) * (degree - 1) / degree
+    assert SIGNIFICANCE < stats.chi2.sf(statistic, degree - 1) < 1 - SIGNIFICANCE
+
+
+def test_one_node_is_drawn_for_anew_at_each_hop_and_epoch():
+    loader = data_of(stars(1, 6), [1]).train_dataloader()
+    by_epoch = Counter(hops_of(batch)[0][1][0] for _ in range(300) for batch in loader)
+    assert len(by_epoch) == 6
+    assert stats.chisquare(list(by_epoch.values())).pvalue > SIGNIFICANCE
+    star = Adjacency(np.r_[0, np.full(101, 100)], np.arange(1, 101, dtype=np.int32), {})
+    first, second = sample_neighbours(star, np.array([0]), [5, 5], 0).hops
+    assert set(first.positions) != set(second.positions)
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_weighted_neighbours_follow_successive_draws(backend):
+    weights = np.array([1, 0, 2, 3, 6], np.float32)
+    graph = stars(6000, 5, edge_data={"w": np.tile(weights, 6000)})
+    counts = Counter(drawn_sets(data_of(graph, [2], backend=backend, edge_weights="w", batch_size=6000)))
+    expected = Counter()
+    for first, second in permutations(np.flatnonzero(weights).tolist(), 2):
+        chance = float(weights[first]) / 12 * float(weights[second]) / (12 - float(weights[first]))
+        expected[tuple(sorted((first, second)))] += 6000 * chance
+    assert counts.keys() == expected.keys()
+    assert stats.chisquare([counts[pair] for pair in expected], list(expected.values())).pvalue > SIGNIFICANCE
+
+
+def test_a_node_gets_the_same_neighbours_in_any_evaluation_batch():
+    def drawn(batch_size):
+        return {
+            edge
+            for batch in data_of(None, [2], batch_size=batch_size).val_dataloader()
+            for edge in hops_of(batch)[0][1]
+        }
+
+    assert drawn(1) == drawn(4) == drawn(100)
+
+
+def test_relabelling_is_right_when_the_graph_is_far_larger_than_the_batch():
+    random = np.random.default_rng(1)
+    nodes = random.choice(200_000, 3000, replace=False)
+    src, dst = random.choice(nodes, (2, 30_000))
+    starts, sources, _ = sort_edges(EdgeRun(src, dst), [], 200_000, source_type=np.int32, with_ids=False, threads=1)
+    sampled = sample_neighbours(Adjacency(starts, sources, {}), nodes[:50], [4, 4, 4], 7)
+    assert len(set(sampled.nodes)) == len(sampled.nodes) > 1000
+    for hop in sampled.hops:
+        assert np.array_equal(sampled.nodes[hop.sources], sources[hop.positions])
+
+
+@pytest.mark.parametrize("threads", [1, 2, 5])
+def test_sorting_edges_is_stable_on_any_number_of_threads(threads, monkeypatch):
+    monkeypatch.setattr(adjacency, "_SMALLEST_SHARE", 10)
+    src, dst = np.random.default_rng(2).integers(20, size=(2, 5000))
+    kept = src % 3 > 0
+    starts, sources, ids = sort_edges(
+        EdgeRun(src, dst, kept), [], 22, source_type=np.int32, with_ids=True, threads=threads
+    )
+    assert np.array_equal(ids, np.flatnonzero(kept)[np.argsort(dst[kept], kind="stable")])
+    assert np.array_equal(sources, src[ids])
+    assert np.array_equal(np.diff(starts), np.bincount(dst[kept], minlength=22))
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ({}, [(0, 1, 0), (0, 1, 1), (1, 0, 2), (1, 2, 3), (2, 2, 4)]),
+        ({"reverse_edges": True}, [(0, 1, 0), (0, 1, 1), (1, 0, 2), (1, 2, 3), (2, 1, 3), (2, 2, 4)]),
+        ({"self_loops": "remove"}, [(0, 1, 0), (0, 1, 1), (1, 0, 2), (1, 2, 3)]),
+        ({"self_loops": "add"}, [(0, 0, -1), (0, 1, 0), (0, 1, 1), (1, 0, 2), (1, 1, -1), (1, 2, 3), (2, 2, 4)]),
+    ],
+)
+def test_reverse_edges_and_self_loops(backend, options, expected):
+    graph = Graph([0, 0, 1, 1, 2], [1, 1, 0, 2, 2], edge_data={"edge_attr": np.arange(5) + 10.0})
+    data = data_of(graph, [-1], backend=backend, edge_data=["_ID", "edge_attr"], **options)
+    (batch,) = data.predict_dataloader()
+    assert sorted(zip(*batch.edge_index.tolist(), batch.e_id.tolist(), strict=True)) == expected
+    assert torch.equal(batch.edge_attr, torch.where(batch.e_id < 0, 1, batch.e_id + 10).double())
+
+
+@pytest.mark.dgl
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_dgl_layers_give_the_same_on_our_blocks_as_on_dgls_own(backend):
+    dgl, graph = import_dgl(), small_graph()
+    features = torch.randn(NODES, 4)
+    theirs = dgl.graph((graph.src, graph.dst), num_nodes=NODES)
+    layers = torch.nn.ModuleList([dgl.nn.SAGEConv(4, 6, "mean"), dgl.nn.GATConv(6, 3, 2, allow_zero_in_degree=True)])
+
+    def run(blocks, values):
+        layers.to(values.device).zero_grad()
+        for layer, block in zip(layers, blocks, strict=True):
+            values = layer(block, values)
+        values.square().sum().backward()
+        return values.cpu(), layers[0].fc_neigh.weight.grad.cpu().clone()
+
+    data = data_of(small_graph(features=features), [-1, -1], backend=backend, batch_format="dgl", edge_data=["_ID"])
+    for _, seeds, blocks in data.test_dataloader():
+        inputs, _, expected = dgl.dataloading.NeighborSampler([-1, -1]).sample(theirs, seeds.cpu())
+        torch.testing.assert_close(run(blocks, blocks[0].srcdata["feat"]), run(expected, features[inputs]))
+        for ours, reference in zip(blocks, expected, strict=True):
+            assert isinstance(ours, type(reference))
+            assert (ours.srctypes, ours.etypes, ours.idtype) == (reference.srctypes, reference.etypes, reference.idtype)
+            assert sorted(ours.edata[dgl.EID].tolist()) == sorted(reference.edata[dgl.EID].tolist())
+
+
+@pytest.mark.parametrize("backend", BACKENDS[:2])
+def test_pyg_layers_give_the_same_on_a_batch_as_on_the_whole_graph(backend):
+    models = pytest.importorskip("torch_geometric.nn.models")
+    graph, model = small_graph(features=torch.randn(NODES, 4)), models.GraphSAGE(4, 8, 2, 3)
+    expected = model(graph.features, torch.tensor(np.stack([graph.src, graph.dst])))
+    for batch in data_of(graph, [-1, -1], backend=backend).test_dataloader():
+        sizes = {
+            "num_sampled_nodes_per_hop": batch.num_sampled_nodes,
+            "num_sampled_edges_per_hop": batch.num_sampled_edges,
+        }
+        for trimming in ({}, sizes):
+            outputs = model(batch.x, batch.edge_index, **trimming)[: batch.batch_size]
+            torch.testing.assert_close(outputs, expected[seeds_of(batch)])

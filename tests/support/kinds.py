@@ -1,0 +1,63 @@
+"""One small DataModule per kind of data and backend, for tests that hold for all of them."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pytest
+
+from lightning_fastload import DatasetDataModule, Graph, GraphDataModule, ImageDataModule, ImageRecipe
+from tests.contract.suite import digest
+from tests.support.datasets import Noisy
+
+RECIPE = ImageRecipe(16, color_jitter=0.3, re_prob=0.5)
+
+
+class Kind(NamedTuple):
+    """Its train split has 22 samples. Its val, test and predict splits are the same 14, or those of `folder`."""
+
+    name: str
+    backend: str
+
+    def build(self, folder, evaluated=14, **options):
+        options = {"backend": self.backend, "batch_size": 4, "num_workers": 0, "seed": 3} | options
+        splits = ("val", "test", "predict")
+        if self.name == "image":
+            source = {"train": folder / "train"} | dict.fromkeys(splits, folder / "val")
+            return ImageDataModule(source, recipe=RECIPE, **options)
+        if self.name == "dataset":
+            return DatasetDataModule({"train": Noisy(22)} | dict.fromkeys(splits, Noisy(evaluated)), **options)
+        generator, nodes = np.random.default_rng(0), 22 + evaluated
+        src, dst = generator.integers(0, nodes, (2, 8 * nodes))
+        features, held_out = generator.random((nodes, 4), np.float32), np.arange(evaluated)
+        graph = Graph(src, dst, features, np.arange(nodes) % 3, np.arange(evaluated, nodes), held_out, held_out)
+        form = "dgl" if self.backend.startswith("dgl") else "pyg"
+        return GraphDataModule(graph, fanouts=[2, 2], batch_format=form, **options)
+
+    def ids(self, batch):
+        if self.name == "graph":
+            return (batch[1] if self.backend.startswith("dgl") else batch.n_id[: batch.batch_size]).tolist()
+        return (batch.ids if self.name == "image" else batch["id"]).tolist()
+
+    def note(self, batch):
+        """The samples and, where the plan decides it, the content."""
+        if self.backend.startswith("dgl"):
+            return [self.ids(batch), ""]
+        content = {"image": lambda: batch.images, "dataset": lambda: batch["noise"], "graph": lambda: batch.x}
+        return [self.ids(batch), digest([content[self.name]()])]
+
+    @property
+    def marks(self):
+        return [getattr(pytest.mark, library) for library in ("dali", "dgl") if self.backend.startswith(library)]
+
+
+IMAGES = Kind("image", "cpu")
+KINDS = [
+    IMAGES,
+    Kind("image", "pytorch"),
+    Kind("image", "dali-cpu"),
+    Kind("dataset", "cpu"),
+    Kind("dataset", "pytorch"),
+    Kind("graph", "cpu"),
+    Kind("graph", "dgl-cpu"),
+]
+every_kind = pytest.mark.parametrize("kind", [pytest.param(kind, id="-".join(kind), marks=kind.marks) for kind in KINDS])
