@@ -1,19 +1,22 @@
 """Folders of classes, and folders of splits."""
 
 import logging
+import re
 import warnings
 from collections.abc import Collection
+from pathlib import Path
 
 import numpy as np
 
-from lightning_fastload.core.errors import DataError, FastloadWarning
+from lightning_fastload.core.errors import ConfigError, DataError, FastloadWarning
 from lightning_fastload.core.splits import split_named
+from lightning_fastload.sources.cache_dir import cache_dir
 from lightning_fastload.sources.catalog import UNLABELLED
 from lightning_fastload.sources.files import Files, LocalFiles, RemoteFiles
 from lightning_fastload.sources.listing import Listing, list_files
 from lightning_fastload.sources.part import Labels, Part
 from lightning_fastload.sources.shards import SHARD_SUFFIX, open_shards
-from lightning_fastload.sources.storage import Storage, join
+from lightning_fastload.sources.storage import Storage, is_hidden, join
 
 log = logging.getLogger("lightning.pytorch.fastload")
 
@@ -31,19 +34,23 @@ def split_folders(storage: Storage, root: str, suffixes: Collection[str], classe
     if splits and others:
         # Next to "bus" and "car", "train" is a class. Next to "masks", it is a split.
         (split, folder), *more = splits.items()
-        if not more and not storage.subfolders(folder):
-            rival = next((name for name in others if len(list_files(storage, join(root, name), suffixes).names)), None)
-            if rival:
-                raise DataError(
-                    f"{folder} could be the {split} split, or a class like {rival!r} beside it. Pass "
-                    f"{{'train': {root!r}}} for classes, or {{{split!r}: {folder!r}}} for a split."
-                )
+        rivals = (name for name in others if len(list_files(storage, join(root, name), suffixes).names))
+        if not more and (rival := next(rivals, None)):
+            doubt = (
+                f"{folder} could be the {split} split, or a class like {rival!r} beside it. Pass "
+                f"{{'train': {root!r}}} for classes, or {{{split!r}: {folder!r}}} for a split."
+            )
+            if not storage.subfolders(folder):
+                raise DataError(doubt)
+            warnings.warn(f"{doubt} It is taken as a split.", FastloadWarning, stacklevel=2)
         log.info("These folders of %s are not named like a split, and are left out: %s.", root, ", ".join(others))
     return splits
 
 
 def open_folder(storage: Storage, root: str, split: str | None, suffixes: Collection[str]) -> dict[str, Part]:
     """A folder of samples or of shards. `split` is None where the names of shards may decide it."""
+    if not storage.is_remote:
+        _refuse_cache_within(root)
     listing = list_files(storage, root, suffixes)
     # A few pictures beside many shards are previews; an archive beside many pictures is what they were unpacked from.
     if len(listing.names) < 16:
@@ -63,6 +70,13 @@ def open_folder(storage: Storage, root: str, split: str | None, suffixes: Collec
     return {split or "train": _by_class(listing, files)}
 
 
+def _refuse_cache_within(root: str) -> None:
+    """It would change the dataset, and its folders would count as classes. Below ~/.cache it is out of sight."""
+    cache, folder = cache_dir("").resolve(), Path(root).resolve()
+    if cache.is_relative_to(folder) and not any(map(is_hidden, cache.relative_to(folder).parts)):
+        raise ConfigError(f"The cache {cache} lies within the dataset {root}. Set FASTLOAD_CACHE_DIR to another place.")
+
+
 def _by_class(listing: Listing, files: Files) -> Part:
     tops = [folder.partition("/")[0] for folder in listing.folders]
     names = list(dict.fromkeys(tops[1:]))
@@ -75,11 +89,19 @@ def _by_class(listing: Listing, files: Files) -> Part:
         if loose >= len(files) - loose:
             raise DataError(
                 f"{problem}, such as {listing.names[0]}. Move them into class folders, or move the subfolders away "
-                "to use it without labels. As the predict split it is read whole."
+                f"to use it without labels. {{'predict': {listing.root!r}}} reads it whole."
             )
         warnings.warn(f"{problem}, which are left out: {listing.names[0]}.", FastloadWarning, stacklevel=2)
     if len(names) == 1 and not listing.counts[1] and len(listing.folders) > 3:
         inner = join(listing.root, names[0])
         message = f"All samples of {listing.root} are of the one class {names[0]!r}. Did you mean to pass {inner}?"
+        warnings.warn(message, FastloadWarning, stacklevel=2)
+    # As in training/cat and testing/cat. Real classes seldom hold nothing but folders.
+    nested = [name for name, count in zip(listing.folders, listing.counts, strict=True) if name in filled and not count]
+    trains = [name for name in nested if "train" in name.lower()]
+    tests = [name for name in nested if re.search("test|val|dev", name.lower()) and name not in trains]
+    if trains and tests:
+        splits = {"train": join(listing.root, trains[0]), "val": join(listing.root, tests[0])}
+        message = f"{trains[0]!r} and {tests[0]!r} are taken as classes. If they are splits, pass {splits}."
         warnings.warn(message, FastloadWarning, stacklevel=2)
     return Part(files, listing.hashes, Labels(values, names), empty_classes=empty).select(values != UNLABELLED)

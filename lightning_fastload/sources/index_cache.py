@@ -9,6 +9,7 @@ import json
 import logging
 import math
 import os
+import re
 import struct
 import time
 import uuid
@@ -29,12 +30,15 @@ from lightning_fastload.sources.cache_dir import cache_dir
 
 log = logging.getLogger("lightning.pytorch.fastload")
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 """Goes up whenever the layout of the file, or what any kind of index puts into it, changes."""
 
 _MAGIC = b"FLINDEX\n"
 _PREAMBLE = struct.Struct("<8sIIQ")
-_UNUSED_FOR_S = 90 * 24 * 3600
+_OUR_FILE = re.compile(r"[0-9a-f]{32}\.(index|lock|[0-9a-f]{32}\.draft)")
+_DAY_S = 24 * 3600
+_KEPT_DAYS = 90
+_KEPT_BYTES = 2 << 30
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,6 +57,8 @@ class IndexCache:
     def get(self, is_current: Callable[[Entry], bool], build: Callable[[Entry | None], Entry]) -> Entry:
         """The stored entry if it is current. Otherwise one process builds a new one, given the outdated one."""
         if (entry := self.load()) and is_current(entry):
+            with suppress(OSError):
+                os.utime(self.path)  # Marks it as in use. Many file systems do not record reads.
             return entry
         with self._lock():
             if (entry := self.load()) and is_current(entry):
@@ -127,9 +133,12 @@ def _warn_once(folder: Path, reason: str | None) -> None:
 
 @cache
 def _remove_unused(folder: Path) -> None:
+    """A job that unpacks its data to a new place each time leaves a new index each time."""
     with suppress(OSError):
-        for path in folder.iterdir():
-            status = path.stat()
-            unused_s = time.time() - max(status.st_atime, status.st_mtime)
-            if path.suffix in (".index", ".lock", ".draft") and unused_s > _UNUSED_FOR_S:
-                path.unlink()
+        # FASTLOAD_CACHE_DIR may be a folder where the user keeps other things.
+        ours = [(path.stat(), path) for path in folder.iterdir() if _OUR_FILE.fullmatch(path.name)]
+        kept_bytes = 0
+        for status, path in sorted(ours, key=lambda found: -found[0].st_mtime):
+            kept_bytes += status.st_size
+            if time.time() - status.st_mtime > _DAY_S * (_KEPT_DAYS if kept_bytes <= _KEPT_BYTES else 1):
+                path.unlink(missing_ok=True)

@@ -1,13 +1,13 @@
 """A DataModule's catalog: opened on first use, and adapted to a checkpoint or to prediction."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from time import perf_counter
 from typing import Any
 
 from lightning_fastload.sources.catalog import Catalog
-from lightning_fastload.sources.open import open_catalog
+from lightning_fastload.sources.open import names_splits, open_catalog
 
 
 @dataclass(eq=False)
@@ -38,7 +38,7 @@ class LazyCatalog:
     def predict_on_everything(self) -> bool:
         """Make all of a source that has no splits of its own the predict split."""
         derived = {"train", "val"} if self.val_split else {"train"}
-        if isinstance(self.source, Mapping) or self.catalog.splits.keys() != derived:
+        if names_splits(self.source) or self.catalog.splits.keys() not in ({"train"}, derived):
             return False
         everything = self._open({"predict": self.source}, None, None)
         self.catalog = replace(self.catalog, splits=self.catalog.splits | everything.splits)

@@ -1,6 +1,7 @@
 """The files below a folder, in the order of torchvision's ImageFolder."""
 
 import os
+import socket
 import time
 import warnings
 from collections.abc import Collection, Iterable
@@ -42,20 +43,23 @@ class Listing:
 def list_files(storage: Storage, root: str, suffixes: Collection[str]) -> Listing:
     """The files with one of the lower-case `suffixes`, apart from hidden ones."""
     endings = tuple(sorted(suffixes))
+    asked_at = time.time()
+
+    def is_fresh(entry: Entry) -> bool:
+        """Where only listing again shows what changed, a listing that ended while we waited is as good as ours."""
+        return asked_at < entry.notes["listed_at"] <= time.time()
+
     if isinstance(storage, RemoteStorage):
-        # Only listing again shows what changed. But a listing that ended while we waited for it is as good as ours.
-        asked_at = time.time()
-        entry = IndexCache("objects", root, endings).get(
-            lambda entry: asked_at <= entry.notes["listed_at"] <= time.time(),
-            lambda _: _list_objects(storage, root, endings),
-        )
+        entry = IndexCache("objects", root, endings).get(is_fresh, lambda _: _list_objects(storage, root, endings))
     else:
         # The inode tells apart the local disks of nodes that share a home folder.
-        trusted = _keeps_folder_times(root)
-        entry = IndexCache("folder", root, os.stat(root).st_ino, endings).get(
-            lambda entry: trusted and _is_unchanged(root, entry),
-            lambda outdated: _Walk(root, endings, outdated if trusted else None).run(),
-        )
+        cache, trusted = IndexCache("folder", root, os.stat(root).st_ino, endings), _keeps_folder_times(root)
+
+        def is_current(entry: Entry) -> bool:
+            fresh = is_fresh(entry) and entry.notes["host"] == socket.gethostname()
+            return _is_unchanged(root, entry, trust_unsettled=fresh) if trusted else fresh
+
+        entry = cache.get(is_current, lambda outdated: _Walk(root, endings, outdated if trusted else None).run())
     arrays = entry.arrays
     names = StringTable(arrays["names"], arrays["offsets"])
     return Listing(root, names, arrays["hashes"], entry.notes["folders"], arrays["counts"], arrays.get("versions"))
@@ -170,7 +174,7 @@ def _pack(found: dict[str, _Folder], loops: dict[str, int]) -> Entry:
         "counts": np.array([len(found[folder].names) for folder in folders], np.int64),
         "stamps": np.array([found[folder].stamp for folder in folders], np.int64),
     }
-    return Entry({"folders": folders, "loops": loops}, arrays)
+    return Entry({"folders": folders, "loops": loops, "listed_at": time.time(), "host": socket.gethostname()}, arrays)
 
 
 def _unpack(entry: Entry) -> dict[str, _Folder]:
@@ -185,9 +189,12 @@ def _unpack(entry: Entry) -> dict[str, _Folder]:
     return known
 
 
-def _is_unchanged(root: str, entry: Entry) -> bool:
+def _is_unchanged(root: str, entry: Entry, trust_unsettled: bool) -> bool:
     stamps: Iterable[tuple[str, int]] = zip(entry.notes["folders"], entry.arrays["stamps"].tolist(), strict=True)
-    return all(stamp != UNKNOWN and stamp == _folder_stamp(os.path.join(root, folder)) for folder, stamp in stamps)
+    return all(
+        trust_unsettled if stamp == UNKNOWN else stamp == _folder_stamp(os.path.join(root, folder))
+        for folder, stamp in stamps
+    )
 
 
 def _folder_stamp(path: str) -> int:

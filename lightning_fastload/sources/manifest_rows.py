@@ -2,14 +2,16 @@
 
 import os
 import re
+import warnings
 from collections.abc import Collection
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from lightning_fastload.core.errors import DataError
+from lightning_fastload.core.errors import DataError, FastloadWarning
 from lightning_fastload.core.splits import SPLITS, split_named
+from lightning_fastload.sources.catalog import UNLABELLED
 from lightning_fastload.sources.index_cache import Entry
 from lightning_fastload.sources.manifest import Manifest
 from lightning_fastload.sources.manifest_targets import read_labels
@@ -22,8 +24,11 @@ _PATH_NAMES = ("path", "filepath", "file_path", "filename", "file_name", "file",
 _LABEL_NAMES = ("label", "labels", "class", "class_name", "target", "category")
 _SPLIT_NAMES = ("split", "subset", "partition")
 _FOLD_NAMES = ("fold", "kfold")
+_FLAG_NAMES = ("is_valid", "is_val", "is_test", "is_train")
 _LIST_SUFFIXES = (".txt", ".lst", ".list", "")
 _MOST_PROBES = 50
+# A first row that must not pass for a title, such as "a.heic 3".
+_OTHER_FILE = re.compile(r"[^\s,;|]+\.[A-Za-z][A-Za-z0-9]{1,3} +[^\s,;|]+$")
 
 
 def read_rows(manifest: Manifest, suffixes: Collection[str], labelled: bool) -> Entry:
@@ -51,6 +56,8 @@ def read_rows(manifest: Manifest, suffixes: Collection[str], labelled: bool) -> 
         "labels": labels.values,
     }
     arrays["lines"] = frame.index.to_numpy(np.int64)
+    if labels.kind == "class":
+        _warn_of_conflicts(frame, paths, arrays["hashes"], labels.values)
     return Entry(notes, arrays if splits is None else arrays | {"splits": splits})
 
 
@@ -77,7 +84,7 @@ def _read_list(path: str, endings: tuple[str, ...]) -> pd.DataFrame | None:
         match = pattern.fullmatch(line)
         if match and (rows or not re.search("[,;|]", match[1])):
             rows[number] = match[1], match[2] or ""
-        elif rows:
+        elif rows or _OTHER_FILE.match(line):
             raise DataError(f"{path}, line {number}: {line[:80]!r} is not a path that ends in {', '.join(endings)}.")
         else:
             words = re.split(r"[\s,;|]+", line.lower())
@@ -154,8 +161,7 @@ def _splits(frame: pd.DataFrame, manifest: Manifest) -> tuple[np.ndarray | None,
     fold_column = find_column(frame, *_FOLD_NAMES)
     if manifest.fold is None:
         column = chosen or _usual_column(frame, _SPLIT_NAMES, "split_column")
-        if column is None and not frame.attrs["header"] and len(frame.columns) > 2:
-            column = next((name for name in frame.columns if all(map(split_named, frame[name][:20]))), None)
+        column = column or _unnamed_split_column(frame, manifest)
     else:
         fold_column = chosen or fold_column or _column(frame, "split", "or 'fold', for the option fold")
         column = find_column(frame, "split")
@@ -164,6 +170,23 @@ def _splits(frame: pd.DataFrame, manifest: Manifest) -> tuple[np.ndarray | None,
     if manifest.fold is not None and fold_column is not None:
         splits = _fold_splits(frame, fold_column, str(manifest.fold), splits)
     return splits, [name for name in (column, fold_column) if name is not None]
+
+
+def _unnamed_split_column(frame: pd.DataFrame, manifest: Manifest) -> str | None:
+    """Overlooking it would mean training on the test set."""
+    labels = {find_column(frame, name) for name in manifest.label_columns or _LABEL_NAMES}
+    if not frame.attrs["header"] and len(frame.columns) <= 2:
+        return None
+    for name in frame.columns:
+        if name not in labels and all(map(split_named, frame[name][:20])):
+            return name
+    if (flag := find_column(frame, *_FLAG_NAMES)) and flag not in labels and frame[flag].astype(str).nunique() > 1:
+        message = (
+            f"{frame.attrs['path']}: the column {flag!r} is ignored. If it marks the validation rows, pass "
+            f"Manifest(..., split_column={flag!r}, fold=...) with their value."
+        )
+        warnings.warn(message, FastloadWarning, stacklevel=2)
+    return None
 
 
 def _named_splits(frame: pd.DataFrame, column: str) -> np.ndarray:
@@ -184,7 +207,7 @@ def _fold_splits(frame: pd.DataFrame, column: str, fold: str, splits: np.ndarray
     rotating = (splits == train) | (splits == val)
     if (empty := rotating & (folds == "").to_numpy()).any():
         raise DataError(f"{locate(frame, int(empty.argmax()))}: the column {column!r} is empty.")
-    if not (held := rotating & (folds == fold).to_numpy()).any():
+    if not (held := rotating & (folds.str.lower() == fold.lower()).to_numpy()).any():
         known = sorted(set(folds[rotating]))[:20]
         raise DataError(f"{frame.attrs['path']} has no fold {fold!r} in the column {column!r}. Its folds: {known}.")
     return np.where(held, val, np.where(rotating, train, splits)).astype(np.int8)
@@ -204,6 +227,18 @@ def _paths(frame: pd.DataFrame, column: str) -> tuple[pd.Series, str]:
         row = int(urls.argmax())
         raise DataError(f"{locate(frame, row)}: {paths.iloc[row]} is on another kind of storage than other rows.")
     return paths, ""
+
+
+def _warn_of_conflicts(frame: pd.DataFrame, paths: pd.Series, hashes: np.ndarray, classes: np.ndarray) -> None:
+    """A row per label is a common way to write several labels, and it would train each against the others."""
+    suspects = np.flatnonzero(pd.Series(hashes).duplicated(keep=False).to_numpy() & (classes != UNLABELLED))
+    rows = pd.DataFrame({"path": paths.iloc[suspects].to_numpy(), "class": classes[suspects]}, suspects)
+    if len(again := rows.index[rows["path"].duplicated() & ~rows.duplicated()]):
+        message = (
+            f"{locate(frame, again[0])}: {paths.iloc[again[0]]} is listed before with another label. Each row is a "
+            "sample; several labels go into one cell, with Manifest(..., label_separator=...)."
+        )
+        warnings.warn(message, FastloadWarning, stacklevel=2)
 
 
 def _string_table(paths: pd.Series) -> StringTable:

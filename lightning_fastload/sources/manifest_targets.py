@@ -4,6 +4,8 @@ import ast
 import re
 import unicodedata
 import warnings
+from collections import Counter
+from collections.abc import Callable
 from itertools import chain
 
 import numpy as np
@@ -22,6 +24,7 @@ LARGEST_TARGET_MATRIX = 2_000_000_000
 _FLAGS = {"true": "1", "yes": "1", "false": "0", "no": "0"}
 _GAPS = ("na", "n/a", "#n/a", "nan", "null", "none", "-", "?", "inf", "-inf")
 _NUMBER = re.compile(r"[-+\u2212]?([0-9]([0-9.,]|[\s'\u2019](?=[0-9]{3}))*|\.[0-9]+)([eE][-+]?[0-9]+)?")
+_FULL_WIDTH = str.maketrans({code: code - 0xFEE0 for code in range(0xFF0B, 0xFF1A)})  # Digits, signs and marks.
 _INTEGER = re.compile(r"-?[0-9]+")
 
 
@@ -71,21 +74,36 @@ def _single(frame: pd.DataFrame, column: str, kind: str | None) -> Labels:
             )
         if all(re.fullmatch(r"-?[0-9]+([.,]0+)?", name) for name in names):
             values, names = _merged(values, [re.sub(r"[.,]0+$", "", name) for name in names])
+    if kind is None:
+        _refuse_compounds(names, quote)
+    return Labels(values.astype(np.int64), names, integers_are_indices=True)
+
+
+def _refuse_compounds(names: list[str], quote: Callable[[str], str]) -> None:
     known = set(names)
-    for name in names if kind is None else ():
-        for mark in ";|, ":
-            if mark in name and all(piece.strip() in known for piece in name.split(mark)):
+    for mark in ";|, ":
+        compounds = {name: {piece.strip() for piece in name.split(mark)} for name in names if mark in name}
+        uses = Counter(chain(known, *compounds.values()))
+        for name, pieces in compounds.items():
+            # Commas and spaces are at home in a name, so they need better evidence.
+            if pieces <= known or (mark in ";|" and any(uses[piece] > 1 for piece in pieces)):
                 raise DataError(
                     f"{quote(name)} looks like several labels. Pass Manifest(..., label_separator={mark!r}), or "
                     'target_kind="class" if it is one.'
                 )
-    return Labels(values.astype(np.int64), names, integers_are_indices=True)
+    if record := next((name for name in names if name.startswith("{") and name.endswith("}")), None):
+        raise DataError(f"{quote(record)} is a record. Give the label a column of its own.")
 
 
 def _factorize(cells: pd.Series) -> tuple[np.ndarray, list[str]]:
     codes, names = pd.factorize(cells)
-    # macOS writes an accent as a character of its own.
-    return _merged(codes, [unicodedata.normalize("NFC", name) for name in names.tolist()])
+    return _merged(codes, [name if name.isascii() else _respelled(name) for name in names.tolist()])
+
+
+def _respelled(name: str) -> str:
+    """East Asian keyboards type wide digits, and macOS writes an accent as a character of its own."""
+    narrow = name.translate(_FULL_WIDTH)
+    return narrow if _NUMBER.fullmatch(narrow) else unicodedata.normalize("NFC", name)
 
 
 def _merged(codes: np.ndarray, names: list[str]) -> tuple[np.ndarray, list[str]]:

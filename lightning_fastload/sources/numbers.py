@@ -15,16 +15,18 @@ _SPACED = f"[1-9][0-9]{{0,2}}({_GAPS}[0-9]{{3}})+"
 _WITH_POINT = rf"^[-+]?(([0-9]+|[1-9][0-9]{{0,2}}(,[0-9]{{3}})+|{_SPACED})(\.[0-9]*)?|\.[0-9]+){_EXPONENT}$"
 _WITH_COMMA = rf"^[-+]?([0-9]+|[1-9][0-9]{{0,2}}(\.[0-9]{{3}})+|{_SPACED})(,[0-9]+)?{_EXPONENT}$"
 _NOT_FINITE = r"(?i)^([-+]?(nan|inf|infinity))?$"
+_DOUBTFUL_MARKS = {True: "[.]", False: ",", None: "[.,]"}
 
 
 class NotNumbersError(DataError):
     """The column holds text that is no number in any locale."""
 
 
-def parse_numbers(cells: pd.Series, where: Callable[[int], str], decimal_comma: bool = False) -> np.ndarray:
+def parse_numbers(cells: pd.Series, where: Callable[[int], str], decimal_comma: bool | None = False) -> np.ndarray:
     """int64 if every cell is an integer, else float64 with NaN for the empty ones.
 
-    `where` names the cell at a position. `decimal_comma` says that other columns of the table have one.
+    `where` names the cell at a position. `decimal_comma` says that other columns of the table have one; None that
+    the table's locale might.
     """
     original = pa.array(cells, pa.large_string())
     text = pc.replace_substring(original, "\u2212", "-")
@@ -40,10 +42,10 @@ def parse_numbers(cells: pd.Series, where: Callable[[int], str], decimal_comma: 
             raise NotNumbersError(f"{quote(~(point | comma))} is not a number.")
         if not _all(point) and not _all(comma):
             raise DataError(f"{quote(~point)} has a decimal comma, but {quote(~comma)} a point. Use one of the two.")
-        if _all(point) and _all(comma) and (open_to_doubt := _matches(text, "[.]" if decimal_comma else ",")).any():
+        if _all(point) and _all(comma) and (open_to_doubt := _matches(text, _DOUBTFUL_MARKS[decimal_comma])).any():
             raise DataError(
                 f"{quote(open_to_doubt)} could have a decimal mark or a thousands separator. "
-                "Write numbers with a decimal point and without thousands separators."
+                "Remove the thousands separators, or add a zero to the decimals."
             )
         if not _all(point) or (decimal_comma and _all(comma)):
             text = pc.replace_substring(pc.replace_substring(text, ".", ""), ",", ".")
@@ -59,10 +61,18 @@ def parse_numbers(cells: pd.Series, where: Callable[[int], str], decimal_comma: 
 
 def has_decimal_comma(cells: pd.Series) -> bool:
     """Whether the cells are numbers that make sense only with a decimal comma."""
-    if not len(cells) or not _all(_matches(pa.array(cells[:20], pa.large_string()), f"{_WITH_COMMA}|^$")):
+    return _fit_only(cells, _WITH_COMMA, _WITH_POINT)
+
+
+def has_decimal_point(cells: pd.Series) -> bool:
+    return _fit_only(cells, _WITH_POINT, _WITH_COMMA)
+
+
+def _fit_only(cells: pd.Series, pattern: str, rival: str) -> bool:
+    if not len(cells) or not _all(_matches(pa.array(cells[:20], pa.large_string()), f"{pattern}|^$")):
         return False
     text = pa.array(cells, pa.large_string())
-    return _all(_matches(text, f"{_WITH_COMMA}|^$")) and not _all(_matches(text, f"{_WITH_POINT}|^$"))
+    return _all(_matches(text, f"{pattern}|^$")) and not _all(_matches(text, f"{rival}|^$"))
 
 
 def _matches(text: pa.Array, pattern: str) -> np.ndarray:

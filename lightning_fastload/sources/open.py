@@ -11,7 +11,7 @@ import numpy as np
 from lightning_fastload.core.checks import check_number
 from lightning_fastload.core.errors import ConfigError, DataError
 from lightning_fastload.core.splits import SPLITS, by_split
-from lightning_fastload.sources.catalog import Catalog, Split
+from lightning_fastload.sources.catalog import UNLABELLED, Catalog, Split
 from lightning_fastload.sources.class_map import assign_targets, check_classes
 from lightning_fastload.sources.folders import open_folder, split_folders
 from lightning_fastload.sources.holdout import hold_out
@@ -53,13 +53,19 @@ def open_catalog(
         raise ConfigError(f"val_split={val_split} is given, but there is a val split already: {parts['val'].where(0)}.")
     warn_of_leaks(parts)
     targets, names, kind = assign_targets(parts, given)
-    if val_split and "train" in parts:
+    # One picture without a label is there to be predicted on, under the settings of the training run.
+    if val_split and "train" in parts and targets["train"][:2].tolist() != [UNLABELLED]:
         held = hold_out(parts["train"].hashes, targets["train"], kind, val_split)
         if not held.any():
             raise DataError(f"val_split needs a class with at least two samples; see {parts['train'].where(0)}.")
         parts["train"], parts["val"] = parts["train"].select(~held), parts["train"].select(held)
         targets["train"], targets["val"] = targets["train"][~held], targets["train"][held]
     return Catalog({split: _split(parts[split], targets[split]) for split in SPLITS if split in parts}, names, kind)
+
+
+def names_splits(source: Any) -> bool:
+    """Whether `source` is a mapping from splits to sources."""
+    return isinstance(_revived(source), Mapping)
 
 
 def _revived(source: Any) -> Any:

@@ -6,9 +6,11 @@ import hashlib
 import os
 import re
 import stat
+import unicodedata
 from abc import ABC, abstractmethod
 from collections.abc import Collection
 from itertools import takewhile
+from pathlib import PurePath
 from typing import NamedTuple
 
 from lightning_fastload.core.errors import BadFileError, ConfigError, DataError
@@ -69,7 +71,7 @@ class MissingFileError(BadFileError):
 class LocalStorage(Storage):
     def stat(self, path: str) -> Stat:
         try:
-            status = os.stat(path)
+            status = os.stat(_as_stored(path))
         except (OSError, ValueError) as error:
             raise local_error(path, error) from error
         # The change time also moves when a copy restores the modification time.
@@ -78,7 +80,7 @@ class LocalStorage(Storage):
 
     def read(self, path: str, start: int = 0, size: int | None = None) -> bytes:
         try:
-            descriptor = os.open(path, _OPEN_FLAGS)
+            descriptor = os.open(_as_stored(path), _OPEN_FLAGS)
             try:
                 status = os.fstat(descriptor)
                 if not stat.S_ISREG(status.st_mode):
@@ -113,13 +115,25 @@ class LocalStorage(Storage):
 LOCAL = LocalStorage()
 
 
+def _as_stored(path: str) -> str:
+    """macOS finds a file whether its accents are composed or not, so a table made there may spell it either way."""
+    if path.isascii() or os.path.lexists(path):
+        return path
+    found = ""
+    for name in PurePath(path).parts:
+        spellings = [name, unicodedata.normalize("NFC", name), unicodedata.normalize("NFD", name)]
+        candidates = [os.path.join(found, spelling) for spelling in spellings]
+        found = next(filter(os.path.lexists, candidates), candidates[0])
+    return found
+
+
 def resolve(location: str | os.PathLike[str]) -> tuple[Storage, str]:
     """The storage that holds a path or URL, and its absolute form."""
     text = os.fspath(location)
     if not text.strip():
         raise ConfigError("The path of the source is empty.")
     if not is_url(text) or text.startswith("file://"):
-        return LOCAL, os.path.abspath(os.path.expanduser(text.removeprefix("file://")))
+        return LOCAL, _as_stored(os.path.abspath(os.path.expanduser(text.removeprefix("file://"))))
     from lightning_fastload.sources.remote import RemoteStorage
 
     protocol, _, rest = text.partition("://")

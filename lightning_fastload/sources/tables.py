@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 
 from lightning_fastload.core.errors import DataError
 from lightning_fastload.sources.delimited import read_delimited
-from lightning_fastload.sources.numbers import NotNumbersError, has_decimal_comma, parse_numbers
+from lightning_fastload.sources.numbers import NotNumbersError, has_decimal_comma, has_decimal_point, parse_numbers
 from lightning_fastload.sources.table_layout import folded
 from lightning_fastload.sources.text import PADDING, as_utf8, load
 
@@ -118,9 +118,7 @@ def _finished(frame: pd.DataFrame, path: str, text: bool) -> pd.DataFrame:
     texts = [name for name, kind in frame.dtypes.items() if not pd.api.types.is_numeric_dtype(kind)]
     frame.attrs.setdefault("header", True)
     frame.attrs["path"] = path
-    frame.attrs["decimal_comma"] = frame.attrs.get("delimiter") in (";", "\t") and any(
-        has_decimal_comma(frame[name]) for name in texts
-    )
+    frame.attrs["decimal_comma"] = _decimal_comma(frame, texts)
     for name in [] if text else texts:
         try:
             column_numbers(frame.iloc[:1], name)  # Spares a column of words the full scan.
@@ -136,17 +134,40 @@ def _finished(frame: pd.DataFrame, path: str, text: bool) -> pd.DataFrame:
     return frame
 
 
+def _decimal_comma(frame: pd.DataFrame, texts: list[str]) -> bool | None:
+    """None if no column tells, but semicolons hint at a locale where 1.200 is a whole number."""
+    delimiter = frame.attrs.get("delimiter")
+    if delimiter in (";", "\t") and any(has_decimal_comma(frame[name]) for name in texts):
+        return True
+    return None if delimiter == ";" and not any(has_decimal_point(frame[name]) for name in texts) else False
+
+
 def _read_parquet(data: bytes, path: str) -> pd.DataFrame:
     import pyarrow.parquet
 
     try:
         table = pyarrow.parquet.ParquetFile(pa.BufferReader(data)).read()
         table.validate(full=True)
+        for column in table.schema:
+            if pa.types.is_struct(column.type) and {"bytes", "path"} == {part.name for part in column.type}:
+                table = _without_embedded_files(table, column.name, path)
         # pandas' own metadata would bring back its index; an unnamed one is no column of the user's.
         table = table.drop_columns([name for name in table.column_names if name.startswith("__index_level_")])
         return table.replace_schema_metadata().to_pandas(integer_object_nulls=True, split_blocks=True)
+    except DataError:
+        raise
     except (pa.ArrowException, OSError, ValueError) as error:
         raise DataError(f"{path} is not a readable Parquet file: {error}") from error
+
+
+def _without_embedded_files(table: pa.Table, name: str, path: str) -> pa.Table:
+    """Hugging Face stores a file as its bytes, its path or both."""
+    if pc.struct_field(table[name], "bytes").null_count < len(table):
+        raise DataError(
+            f"{path} holds the files themselves in its column {name!r}, and a manifest only lists them. "
+            "Write them to a folder or to tar shards."
+        )
+    return table.set_column(table.column_names.index(name), name, pc.struct_field(table[name], "path"))
 
 
 def _read_json(content: str, path: str) -> pd.DataFrame:
@@ -180,7 +201,7 @@ def _json_records(content: str, path: str, is_array: bool) -> Iterator[tuple[int
             yield from enumerate(decode(content), 1)
             return
         for number, line in enumerate(content.split("\n"), 1):
-            if line := line.strip(PADDING):
+            if (line := line.strip(PADDING)) and not line.startswith(("#", "//")):
                 yield number, decode(line)
     except json.JSONDecodeError as error:
         near = error.doc[max(0, error.pos - 40) : error.pos + 40]

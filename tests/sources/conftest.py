@@ -1,5 +1,6 @@
 import logging
 import os
+import socket
 import threading
 
 import pytest
@@ -24,21 +25,43 @@ def settled(monkeypatch):
 
 @pytest.fixture(scope="module")
 def server():
+    """The environment, which workers inherit, holds dummy credentials and knows of no other server."""
     with pytest.MonkeyPatch.context() as patch:
         for name in list(os.environ):
             if name.startswith(("AWS_", "FSSPEC_S3")) or name.lower().endswith("_proxy"):
                 patch.delenv(name)
         patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
-        patch.setenv("AWS_CONFIG_FILE", os.devnull)
-        patch.setenv("AWS_SHARED_CREDENTIALS_FILE", os.devnull)
+        for name in ("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE", "BOTO_CONFIG"):
+            patch.setenv(name, os.devnull)
+        for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"):
+            patch.setenv(name, "testing")
         logging.getLogger("werkzeug").setLevel(logging.ERROR)
         server = Server()
+        # A worker that lost our settings would then fail here, and not turn to Amazon.
         patch.setenv("AWS_ENDPOINT_URL", server.url)
+        strays = confine_sockets(patch, server.http.server_address)
         thread = threading.Thread(target=server.http.serve_forever, args=[0.05])
         thread.start()
         yield server
         server.http.shutdown()
         thread.join()
+        server.http.server_close()
+        assert not strays
+
+
+def confine_sockets(patch, allowed):
+    """Refuse to look up or connect to anything but `allowed`. Returns the list of what was refused."""
+    strays, connect, look_up = [], socket.socket.connect, socket.getaddrinfo
+
+    def checked(address):
+        if address != allowed:
+            strays.append(address)
+            raise ConnectionRefusedError(f"Tests talk only to their own server, not to {address}.")
+        return address
+
+    patch.setattr(socket.socket, "connect", lambda self, address: connect(self, checked(address)))
+    patch.setattr(socket, "getaddrinfo", lambda host, port, *a, **k: look_up(*checked((host, port)), *a, **k))
+    return strays
 
 
 @pytest.fixture

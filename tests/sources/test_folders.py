@@ -113,6 +113,8 @@ def test_bad_layouts_are_named(tmp_path, names, message):
         (["preview.jpg", "a/1.jpg", "b/1.jpg"], "left out: preview.jpg", 2),
         (["set/a/1.jpg", "set/b/1.jpg"], "Did you mean to pass .*set", 2),
         (["train/a/1.jpg", "val/1.jpg"], "val split has no labels", 1),
+        (["seg_train/a/1.jpg", "seg_test/a/1.jpg"], "'seg_train' and 'seg_test' are taken as classes", 2),
+        (["bus/red/1.jpg", "train/red/1.jpg"], "or a class like 'bus' .* taken as a split", 1),
     ],
 )
 def test_doubtful_layouts_warn(tmp_path, names, message, count):

@@ -4,10 +4,10 @@ import time
 
 import pytest
 
-from lightning_fastload.core.errors import FastloadWarning
+from lightning_fastload.core.errors import ConfigError, FastloadWarning
 from lightning_fastload.sources import index_cache, listing
 from lightning_fastload.sources.cache_dir import cache_dir
-from tests.sources.helpers import catalog_of, make_files, output_of, samples, start_python
+from tests.sources.helpers import catalog_of, make_files, output_of, samples, shard_bytes, start_python
 
 NAMES = [f"{name}/{number:02}.jpg" for name in ("a", "b", "b/deep") for number in range(10)]
 
@@ -81,11 +81,23 @@ def test_an_unwritable_cache_only_warns(tree, cache, monkeypatch):
         assert names_in(tree) == NAMES
 
 
-def test_indexes_that_nobody_uses_are_removed(tree, cache):
-    old = make_files(cache, "index/old.index") / "index/old.index"
-    os.utime(old, (0, 0))
+@pytest.mark.parametrize(("room", "kept_days"), [(10**9, {0, 5}), (0, {0})])
+def test_only_our_own_unused_indexes_are_removed(tree, cache, monkeypatch, room, kept_days):
+    monkeypatch.setattr(index_cache, "_KEPT_BYTES", room)
+    ours = {days: f"index/{days:032}.index" for days in (0, 5, 100)}
+    make_files(cache, *ours.values(), "index/faiss.index")
+    for days, name in (ours | {999: "index/faiss.index"}).items():
+        os.utime(cache / name, (time.time() - days * 86400,) * 2)
     names_in(tree)
-    assert not old.exists()
+    assert {days for days, name in ours.items() if (cache / name).exists()} == kept_days
+    assert (cache / "index/faiss.index").exists()
+
+
+def test_a_cache_within_the_dataset_is_refused(tree, monkeypatch):
+    monkeypatch.setenv("FASTLOAD_CACHE_DIR", str(tree / "cache"))
+    with pytest.raises(ConfigError, match="lies within the dataset"):
+        names_in(tree)
+    assert not (tree / "cache").exists()
 
 
 def test_the_cache_follows_the_environment(cache, monkeypatch):
@@ -99,20 +111,36 @@ def test_the_cache_follows_the_environment(cache, monkeypatch):
 # Builds when told to, so that the test decides how long the lock is held.
 RANK = """
 import sys
-from lightning_fastload.sources import index_cache, listing, open
-listing.SETTLING_S, listing._UNRELIABLE_FILE_SYSTEMS = -60, ()
-run, lock = listing._Walk.run, index_cache.IndexCache._lock
-listing._Walk.run = lambda self: (print("builds", flush=True), sys.stdin.read(), run(self))[-1]
+from lightning_fastload.sources import index_cache, listing, manifest_parts, open
+listing.SETTLING_S, listing._UNRELIABLE_FILE_SYSTEMS, manifest_parts.SMALLEST_CACHED_BYTES = -60, (), 0
+exec(sys.argv[2])
+get, lock = index_cache.IndexCache.get, index_cache.IndexCache._lock
+def held(build):
+    return lambda outdated: (print("builds", flush=True), sys.stdin.read(), build(outdated))[-1]
+index_cache.IndexCache.get = lambda self, is_current, build: get(self, is_current, held(build))
 index_cache.IndexCache._lock = lambda self: (print("asks", flush=True), lock(self))[-1]
 print(len(open.open_catalog(sys.argv[1], suffixes=[".jpg"]).splits["train"]))
 """
 
 
-@pytest.mark.parametrize("builder_dies", [False, True])
-def test_one_process_builds_while_the_others_wait(tree, builder_dies):
-    first = start_python(RANK, tree)
+@pytest.mark.parametrize(
+    ("source", "setting", "builder_dies"),
+    [
+        ("data", "", False),
+        ("data", "", True),
+        pytest.param("data", "listing.SETTLING_S = 3600", False, id="just unpacked"),
+        pytest.param("data", "listing._UNRELIABLE_FILE_SYSTEMS = ('',)", False, id="mounted bucket"),
+        ("m.txt", "", False),
+        ("s.tar", "", False),
+    ],
+)
+def test_one_process_builds_while_the_others_wait(tmp_path, source, setting, builder_dies):
+    make_files(tmp_path / "data", *NAMES)
+    (tmp_path / "m.txt").write_text("".join(f"data/{name}\n" for name in NAMES))
+    (tmp_path / "s.tar").write_bytes(shard_bytes(**{f"k{number}": 0 for number in range(30)}))
+    first = start_python(RANK, tmp_path / source, setting)
     assert [first.stdout.readline(), first.stdout.readline()] == ["asks\n", "builds\n"]
-    others = [start_python(RANK, tree) for _ in range(2)]
+    others = [start_python(RANK, tmp_path / source, setting) for _ in range(2)]
     assert [other.stdout.readline() for other in others] == ["asks\n"] * 2
     for other in others:
         other.stdin.close()

@@ -3,6 +3,7 @@
 import io
 import tarfile
 
+import pytest
 import torch
 from PIL import Image
 
@@ -13,6 +14,37 @@ def picture(grey):
     buffer = io.BytesIO()
     Image.new("RGB", (8, 8), (grey,) * 3).save(buffer, "PNG")
     return buffer.getvalue()
+
+
+def everything_about(root):
+    return {path: (path.stat().st_size, path.stat().st_ctime_ns) for path in (root, *root.rglob("*"))}
+
+
+def test_local_sources_are_never_written_to(tmp_path):
+    with tarfile.open(tmp_path / "a.tar", "w") as archive:
+        for name in "ab":
+            (tmp_path / "set" / name).mkdir(parents=True)
+            (tmp_path / "set" / name / "1.png").write_bytes(picture(50))
+            archive.add(tmp_path / "set" / name / "1.png", f"{name}.png")
+    (tmp_path / "m.csv").write_text("path,label\nset/a/1.png,a\n" + "set/b/1.png,b\n" + "\n" * (1 << 20))
+    before = everything_about(tmp_path)
+    for source in ("set", "a.tar", "m.csv") * 2:
+        data = ImageDataModule(tmp_path / source, backend="pytorch", num_workers=0, recipe=ImageRecipe(size=8))
+        data.setup("fit")
+        assert [len(batch.ids) for batch in data.train_dataloader()] == [2]
+        data.teardown("fit")
+    assert everything_about(tmp_path) == before
+
+
+@pytest.mark.parametrize("as_yaml", [False, True])
+def test_one_new_picture_is_predicted_on_with_the_training_settings(tmp_path, as_yaml):
+    (tmp_path / "1.png").write_bytes(picture(50))
+    (tmp_path / "m.txt").write_text("1.png\n")
+    source = {"path": str(tmp_path / "m.txt")} if as_yaml else tmp_path
+    data = ImageDataModule(source, backend="pytorch", num_workers=0, val_split=0.1)
+    data.setup("predict")
+    assert [list(batch.paths) for batch in data.predict_dataloader()] == [[str(tmp_path / "1.png")]]
+    data.teardown("predict")
 
 
 def test_workers_load_the_same_batch_from_every_source(s3, tmp_path):

@@ -1,5 +1,6 @@
 import json
 import shutil
+import unicodedata
 from pathlib import Path
 
 import numpy as np
@@ -59,6 +60,9 @@ FORMS = {
     "with-index.csv": FRAME.to_csv(),
     "no-header.csv": FRAME.to_csv(index=False, header=False),
     "other-names.csv": CLEAN.replace("path,label,split", "File Name,Class,Subset"),
+    "unusual-split-column.csv": CLEAN.replace("split", "usage"),
+    "from-a-mac.csv": unicodedata.normalize("NFD", CLEAN),
+    "file-records.parquet": FRAME.assign(path=[{"bytes": None, "path": path} for path in (A, B, C)]).to_parquet(),
     "excel.csv": ("Photos;;\n;;\n" + CLEAN.replace(",", " ; ").replace("/", "\\").replace("path", "PATH") + ";;\n")
     .replace("\n", "\r\n")
     .encode("utf-16"),
@@ -113,6 +117,10 @@ SETS = [[1, 1], [0, 1], [0, 0]]
     ("cells", "options", "kind", "classes", "targets"),
     [
         (["10", "2", "0"], {}, "class", list(map(str, range(11))), [10, 2, 0]),
+        (["\uff12", "2", "0"], {}, "class", ["0", "1", "2"], [2, 2, 0]),
+        (["train", "train", "train"], {}, "class", ["train"], [0, 0, 0]),
+        (["red fox", "red wolf", "fox"], {}, "class", ["fox", "red fox", "red wolf"], [1, 2, 0]),
+        (["a|b", "a|c", "d"], {"target_kind": "class"}, "class", ["a|b", "a|c", "d"], [0, 1, 2]),
         (["010", "002", "010"], {}, "class", ["002", "010"], [1, 0, 1]),
         (["1.0", "0.0", "1"], {"target_kind": "class"}, "class", ["0", "1"], [1, 0, 1]),
         (["\u00e9", "e\u0301", "a"], {}, "class", ["a", "é"], [1, 1, 0]),
@@ -174,6 +182,8 @@ def test_an_unlabelled_test_split_shares_the_table(labelled):
         (["1", '"2,345"', "3"], {}, "line 3, column 'label': '2,345' could have a decimal mark"),
         (["1.5", "1e99", "3"], {}, "line 3: .* not a finite float32"),
         (["a", "a;b", "b"], {}, "line 3, column 'label': 'a;b' looks like several labels"),
+        (["a|b", "a|c", "d"], {}, "line 2, column 'label': .* looks like several labels"),
+        (["{'id': 1}", "{'id': 2}", "{}"], {}, "line 2, column 'label': .* is a record"),
         (["1,1", "0,", "0,0"], TWO_COLUMNS, "line 3: the target 'x' .* is missing"),
         (["a,train", "a,dev", "a,val"], {"header": "label,split"}, "line 3, column 'split': 'dev' is none of"),
         (["a,train", "a,train", "b,val"], {"header": "label,split"}, "line 4: the val split has classes .* 'b'"),
@@ -195,12 +205,27 @@ def test_likely_mistakes_warn(labelled, write):
         (("cat", "Cat", "dog"), "'cat' and 'Cat' are taken as two classes"),
         (("cat", "cat.", "dog"), "are taken as two classes"),
         (("1", "2", "O"), "line 4, column 'label': 'O' is no integer"),
+        (("a", "b", f"a\n{A},b"), "line 5: .* is listed before with another label"),
         (("", "", ""), "is empty, so training has no labels"),
     ):
         with pytest.warns(FastloadWarning, match=message):
             catalog_of(labelled(*cells))
     with pytest.warns(FastloadWarning, match="line 5: .*a.png is in both the train and the val split"):
-        catalog_of(write(CLEAN.replace(f"{B},NA", f"{C},NA").replace("valid", "train") + f"{C},NA,val\n"))
+        catalog_of(write(CLEAN.replace("valid", "train") + f"{C},hot dog,val\n"))
+
+
+def test_a_column_of_flags_is_pointed_out_and_can_split(labelled):
+    cells, header = ("hot dog,False", "NA,False", "hot dog,True"), "label,is_valid"
+    with pytest.warns(FastloadWarning, match="split_column='is_valid', fold="):
+        catalog_of(labelled(*cells, header=header))
+    assert_clean(catalog_of(labelled(*cells, header=header, split_column="is_valid", fold="True")))
+
+
+def test_what_is_no_list_of_samples_is_named(write):
+    with pytest.raises(DataError, match=r"line 1: 'b.heic 3' is not a path that ends in"):
+        catalog_of(write(f"b.heic 3\n{C} 1\n", "m.txt"))
+    with pytest.raises(DataError, match="holds the files themselves in its column 'image'"):
+        catalog_of(write(pd.DataFrame({"image": [{"bytes": b"pixels", "path": C}]}).to_parquet(), "m.parquet"))
 
 
 def test_val_split_of_other_targets(root):

@@ -114,6 +114,7 @@ def test_numbers_follow_the_columns_own_convention(read, cells, numbers):
     ("content", "message"),
     [
         ("n;x\n1;7\n2;1,234\n", "line 3, column 'x': '1,234' could have a decimal mark or a thousands"),
+        ("n;x\n1;7\n2;1.200\n", "line 3, column 'x': '1.200' could have"),
         ("n;x\n1,5;7\n2;1.234\n", "line 3, column 'x': '1.234' could have"),
         ("n;x\n1;1,5\n2;2.5\n", "line 2, column 'x': '1,5' has a decimal comma, but .* line 3"),
         ("n,x\n1,2\n3,4\n5,6,7\n", "line 4: 3 cells where the table has 2"),
@@ -134,6 +135,15 @@ def test_numbers_follow_the_columns_own_convention(read, cells, numbers):
 def test_errors_name_the_line_and_the_value(read, content, message):
     with pytest.raises(DataError, match=f"table.csv.*{message}"):
         read(content, expected=("n", "x"), text=False)
+
+
+def test_another_column_settles_a_doubtful_point(read):
+    assert read("n;x\n0.5;7\n2;1.200\n", text=False)["x"].tolist() == [7, 1.2]
+    assert read("n,x\n1,7\n2,1.200\n", text=False)["x"].tolist() == [7, 1.2]
+
+
+def test_json_lines_may_have_comments(read):
+    assert read('# Exported today\n{"x": 1}\n// {"x": 2}\n', "t.jsonl")["x"].tolist() == ["1"]
 
 
 def test_guesses_come_with_a_warning(read):
