@@ -8,13 +8,15 @@ from lightning_fastload.runtime import limits
 
 _MOST = 0.5
 _SATURATED = 0.6
-_CORES_FULL = 0.85
+CORES_FULL = 0.85
 # Workers that queue for a core this long, for each second that they run, are in each other's way.
 _QUEUEING = 0.25
 # A little below PCIe 3.0 on four lanes, the slowest link in use for training.
 _SLOWEST_BUS_GB_PER_S = 2.5
+# Large copies reach about 80% of a link's rate, and half of that where two GPUs share a switch.
+_NEAR_BUS_RATE = 0.35
 
-_PHASE_ADVICE = {
+PHASE_ADVICE = {
     "storage": "Move the data to a local disk or pack it into larger files. More workers also overlap more reads.",
     "read": "Reading keeps the CPU busy: make the dataset's __getitem__ cheaper, or store its results.",
     "decode": "Store the data at a smaller size, or decode on the GPU.",
@@ -51,9 +53,9 @@ def crowding(stats: Stats) -> Finding | None:
     if not workers or workers + setting.compute_threads <= setting.cores:
         return None
     used = (usage.main or 0.0) + (usage.workers or 0.0)
-    worker_cores = usage.workers or sum(kind.cpu_s for kind in stats.producers) / stats.device.elapsed
+    worker_cores = stats.worker_cores
     queueing = (usage.workers_queued or 0.0) >= max(_QUEUEING * worker_cores, _MOST)
-    if not (queueing or (used >= _CORES_FULL * setting.cores and worker_cores >= _QUEUEING * setting.cores)):
+    if not (queueing or (used >= CORES_FULL * setting.cores and worker_cores >= _QUEUEING * setting.cores)):
         return None
     evidence = (
         f"{workers} worker(s) and {setting.compute_threads} compute thread(s) share {setting.cores} core(s) and used "
@@ -88,7 +90,7 @@ def _busiest(stats: Stats) -> Producers:
     return max(stats.producers, key=lambda kind: kind.seconds / kind.lanes)
 
 
-def _slowest_phase(stats: Stats) -> tuple[str | None, str]:
+def slowest_phase(stats: Stats) -> tuple[str | None, str]:
     if stats.producers:
         kind = _busiest(stats)
         phases, on_core_s = kind.phases, kind.cpu_s + (stats.usage.workers_queued or 0.0) * stats.device.elapsed
@@ -106,14 +108,14 @@ def _slowest_phase(stats: Stats) -> tuple[str | None, str]:
 
 def _saturated(stats: Stats, waited: str, busy: float | None) -> Finding:
     setting = stats.setting
-    phase, phase_evidence = _slowest_phase(stats)
+    phase, phase_evidence = slowest_phase(stats)
     if busy is None:
         evidence = waited
     elif stats.producers or busy >= _SATURATED:
         evidence = f"{waited} The workers were busy for {busy:.0%} of it."
     else:
         phase, evidence = "storage", f"{waited} The workers computed for only {busy:.0%} of it, so they were blocked."
-    advice = [_PHASE_ADVICE[phase]] if phase in _PHASE_ADVICE else []
+    advice = [PHASE_ADVICE[phase]] if phase in PHASE_ADVICE else []
     if setting.workers is None:
         advice.insert(0, "Give the loader more threads or workers.")
     elif setting.workers + setting.compute_threads < setting.cores:
@@ -125,7 +127,7 @@ def _saturated(stats: Stats, waited: str, busy: float | None) -> Finding:
 
 
 def _in_process(stats: Stats, waited: str) -> Finding:
-    phase, phase_evidence = _slowest_phase(stats)
+    phase, phase_evidence = slowest_phase(stats)
     if stats.setting.workers is None:
         advice = "Produce batches ahead, in other threads or processes."
     else:
@@ -159,14 +161,16 @@ def _copies(stats: Stats, waited: str) -> Finding:
         f"{waited} Copies of {stats.copy_bytes / stats.steps / 1e6:,.1f} MB per batch ran at {rate:.1f} GB/s, "
         f"{pinned:.0%} from pinned memory and {stats.hidden_copy_s / stats.copy_s:.0%} beside a step."
     )
+    if bus := stats.setting.bus_gb_per_s:
+        evidence += f" The PCIe link can carry {bus:.0f} GB/s."
     if pinned < 0.9:
         return Finding(
             "pageable_copies", "Copies from pageable memory are the limit.", evidence, "Set pin_memory=True."
         )
-    if rate < _SLOWEST_BUS_GB_PER_S:
+    if rate < (_NEAR_BUS_RATE * bus if bus else _SLOWEST_BUS_GB_PER_S):
         advice = "Collate into a few large tensors: each copy has a fixed cost."
-        return Finding("small_copies", "Copies are the limit, though far below a bus's rate.", evidence, advice)
-    advice = _PHASE_ADVICE["copy"]
+        return Finding("small_copies", "Copies are the limit, though far below the bus's rate.", evidence, advice)
+    advice = PHASE_ADVICE["copy"]
     if stats.hidden_copy_s < _MOST * min(stats.copy_s, stats.device.step):
         advice += " Copying on a side stream hides copies behind the step."
     return Finding("bus_limited", "Copies run near the bus's rate and are the limit.", evidence, advice)

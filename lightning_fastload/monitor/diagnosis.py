@@ -14,6 +14,7 @@ OVERHEAD = 0.30
 _FEWEST_STEPS = 2
 _NOTICEABLE_START_UP_S = 0.02
 _STRAGGLER_RATIO = 1.5
+_COMPETING_CORES = 0.25
 
 
 def diagnose(ranks: Sequence[Stats], epoch: int) -> Verdict:
@@ -52,7 +53,9 @@ def diagnose(ranks: Sequence[Stats], epoch: int) -> Verdict:
         distinct.setdefault(finding.code, finding)
 
     speedup = total_s / max(steady_s * (1 - _starved(stats)), 1e-9)
-    slows_step = bool(stats.lazy_features) or (crowded is not None and stats.setting.device == "cpu")
+    # Even on cores of their own, workers share caches, memory bandwidth and hardware threads with a step on the CPU.
+    competes = stats.setting.device == "cpu" and (crowded is not None or stats.worker_cores >= _COMPETING_CORES)
+    slows_step = bool(stats.lazy_features) or competes
     return Verdict(stats.stage, epoch, tuple(distinct.values()), speedup, slows_step)
 
 

@@ -9,6 +9,7 @@ from torch.utils.data import DataLoader
 
 from lightning_fastload.core.spans import Telemetry
 from lightning_fastload.monitor.batches import SampleCounter
+from lightning_fastload.monitor.bus import bus_gb_per_s
 from lightning_fastload.monitor.stats import Setting
 from lightning_fastload.runtime import limits
 
@@ -36,6 +37,7 @@ class Subject:
             device=device.type,
             cores=limits.usable_cores(local_ranks),
             compute_threads=torch.get_num_threads() if device.type == "cpu" else 1,
+            bus_gb_per_s=bus_gb_per_s(device),
         )
 
     def worker_pids(self) -> list[int]:

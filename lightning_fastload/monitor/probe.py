@@ -25,10 +25,14 @@ class Probe:
 
     Lightning makes a loader's iterator outside any profiled action, and that is when a DataLoader starts its workers.
     So that time is taken as the gap between the actions on either side.
+
+    Args:
+        joins_epochs: Whether a training pass goes on through the following epochs, until it is finished.
     """
 
-    def __init__(self, trainer: Trainer, timeline_steps: int) -> None:
+    def __init__(self, trainer: Trainer, timeline_steps: int, joins_epochs: bool = False) -> None:
         self._trainer = trainer
+        self._joins_epochs = joins_epochs
         self._run = Run(trainer.global_rank, trainer.num_devices, timeline_steps)
         self._train: Meter | None = None
         self._evaluation: Meter | None = None
@@ -84,6 +88,10 @@ class Probe:
         meter, self._evaluation, self._meter = self._evaluation, None, self._train
         return meter.finish(wait) if meter else []
 
+    def begin_training(self) -> None:
+        """Start a pass with the next batch, in mid-epoch."""
+        self._meter = self._train = self._new_meter("train", self._train)
+
     def resume_training(self) -> None:
         if self._train is not None:
             self._train.come_back()
@@ -108,7 +116,9 @@ class Probe:
         return Meter(stage, loaders, device, self._run, self._build_s.pop(stage, None))
 
     def _begin_training(self) -> None:
-        self._meter = self._train = self._new_meter("train", self._train)
+        if self._train is None or not self._joins_epochs:
+            self._train = self._new_meter("train", self._train)
+        self._meter = self._train
         self._train.opening_s, self._opening_s = self._opening_s, 0.0
         # Making our iterators takes no time, and the gap also holds a wait for rank 0.
         self._profiler.on_next_action = None if self._train.ours else self._end_opening

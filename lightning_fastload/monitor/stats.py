@@ -48,6 +48,8 @@ class Setting:
     cores: int = 1
     """This rank's share."""
     compute_threads: int = 1
+    bus_gb_per_s: float | None = None
+    """What the link to the GPU can carry, if the system tells."""
 
 
 @dataclass
@@ -111,6 +113,12 @@ class Stats:
     def wait_queued_s(self) -> float:
         """An estimate of how much of its wait the loop's thread was ready to run and had no core."""
         return self.wait_cpu_s * self.usage.loop_queueing
+
+    @property
+    def worker_cores(self) -> float:
+        """The cores that the producers beside the loop kept busy on average, be they processes or threads."""
+        spans_s = sum(kind.cpu_s for kind in self.producers)
+        return self.usage.workers or _ratio(spans_s, self.device.elapsed) or 0.0
 
     def figures(self) -> Figures:
         """The logged keys. What was not measured is absent."""

@@ -9,7 +9,6 @@ from typing import Any
 
 from lightning.pytorch.profilers import PassThroughProfiler
 
-
 Handler = Callable[[], None]
 
 _MOST_NAMES = 1000

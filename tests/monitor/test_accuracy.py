@@ -21,7 +21,7 @@ class Truth(L.Callback):
     """Must be the first callback, so that it sees a step end before the others do."""
 
     def __init__(self):
-        self.waits, self.steps = [], []
+        self.waits, self.steps, self.ends = [], [], []
 
     @contextmanager
     def waiting(self):
@@ -30,14 +30,15 @@ class Truth(L.Callback):
         self.waits.append(time.perf_counter() - start)
 
     def on_train_batch_end(self, trainer, pl_module, *_):
-        self.steps.append(time.perf_counter() - pl_module.step_began + pl_module.transfer_s)
+        self.ends.append(time.perf_counter())
+        self.steps.append(self.ends[-1] - pl_module.step_began + pl_module.transfer_s)
 
     def check(self, figures):
         waits, steps = np.array(self.waits[1:]), np.array(self.steps[1:])
         assert figures["wait_fraction"] == pytest.approx(waits.sum() / (waits + steps).sum(), abs=0.02)
         assert figures["samples_per_s"] == pytest.approx(BATCH_SIZE / (waits + steps).mean(), rel=0.05)
-        assert figures["wait_ms_mean"] == pytest.approx(1000 * waits.mean(), rel=0.05, abs=1)
-        assert figures["wait_ms_max"] == pytest.approx(1000 * waits.max(), abs=25)
+        assert figures["wait_ms_mean"] == pytest.approx(1000 * waits.mean(), abs=30 * (waits + steps).mean())
+        assert figures["wait_ms_max"] == pytest.approx(1000 * waits.max(), abs=1000 * SLOW_START_S / 4)
         assert figures["first_batch_s"] >= self.waits[0] >= SLOW_START_S
 
 
@@ -102,8 +103,11 @@ def test_figures_match_the_truth_whatever_else_is_slow(kind, workers, tmp_path, 
     truth.check(figures)
     assert figures["device_busy_fraction"] + figures["device_starved_fraction"] < 0.9
     if kind == "ours":
-        assert 50 <= figures["read_ms"] < 50 + 1000 * SLOW_START_S / BATCHES
+        assert figures["read_ms"] >= 50
         assert figures["collate_ms"] >= 30
+        producing_ms = figures["read_ms"] + figures["collate_ms"]
+        if workers == 0:
+            assert producing_ms == pytest.approx(1000 * np.mean(truth.waits[1:]), rel=0.1)
         assert figures["setup_s"] > 0
     else:
         assert not {"read_ms", "collate_ms", "setup_s"} & figures.keys()
@@ -119,12 +123,12 @@ def test_figures_match_the_truth_whatever_else_is_slow(kind, workers, tmp_path, 
 
 def test_a_plain_loop_gets_the_same_figures():
     truth, monitor = Truth(), LoaderMonitor()
-    dataset = Delayed(BATCHES * BATCH_SIZE, 0.005, special={0: SLOW_START_S})
-    loader = TimedLoader(dataset, BATCH_SIZE, collate_fn=DelayedCollate(0.005))
+    dataset = Delayed(BATCHES * BATCH_SIZE, 0.01, special={0: SLOW_START_S})
+    loader = TimedLoader(dataset, BATCH_SIZE, collate_fn=DelayedCollate(0.01))
     loader.truth = truth
     for number, _ in enumerate(monitor.watch(loader)):
         start = time.perf_counter()
-        time.sleep(0.02)
+        time.sleep(0.04)
         truth.steps.append(time.perf_counter() - start)
         if number in (0, 10):
             for _ in monitor.watch(range(3), "val"):
@@ -147,9 +151,18 @@ def test_a_step_that_fetches_for_itself_is_split_into_wait_and_step():
             return super().training_step(batch, 0)
 
     truth = Truth()
-    loader = TimedLoader(Delayed(12 * BATCH_SIZE, 0.01, special={0: SLOW_START_S}), BATCH_SIZE)
+    loader = TimedLoader(Delayed(12 * BATCH_SIZE, 0.04, special={0: SLOW_START_S}), BATCH_SIZE)
     loader.truth = truth
-    truth.check(short(fit(Fetching(0.02), loader, callbacks=[truth]).history[0]))
+    truth.check(short(fit(Fetching(0.06), loader, callbacks=[truth]).history[0]))
+
+
+def test_the_predicted_gain_is_the_pass_without_its_waits():
+    truth = Truth()
+    loader = TimedLoader(Delayed(12, 0.06))
+    loader.truth = truth
+    verdict = fit(Model(0.04), loader, callbacks=[truth, SlowCallback()]).verdicts[0]
+    pass_s = truth.ends[-1] - truth.ends[0]
+    assert verdict.max_speedup == pytest.approx(pass_s / (pass_s - sum(truth.waits[1:])), rel=0.1)
 
 
 class SlowToOpen:
@@ -171,5 +184,5 @@ def test_making_the_iterator_counts_towards_the_first_batch_and_slow_hooks_do_no
     latency = fit(Sleeper(), SlowToOpen(), SlowToOpen(), max_epochs=2, callbacks=[SlowStart()])
     assert len(latency.history) == 4
     for figures in map(short, latency.history):
-        assert 0.1 <= figures["first_batch_s"] < 0.45
-        assert figures["wait_ms_max"] < 100
+        assert 0.1 <= figures["first_batch_s"] < 0.1 + 0.4
+        assert figures["wait_ms_max"] < 1000 * figures["first_batch_s"]

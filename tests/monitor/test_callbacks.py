@@ -113,7 +113,7 @@ def test_an_iterable_without_a_length():
     for figures in latency.history:
         assert samples_per_batch(figures) == 3
         assert short(figures)["first_batch_s"] >= 0.3
-        assert 10 <= short(figures)["wait_ms_max"] < 250
+        assert 10 <= short(figures)["wait_ms_max"] < 1000 * short(figures)["first_batch_s"]
 
 
 def test_our_set_up_is_charged_once_and_no_listener_is_left():

@@ -109,8 +109,8 @@ def test_dalis_own_iterator(tmp_path):
         return fn.decoders.image(files), labels
 
     iterator = DALIGenericIterator(pipeline(), ["images", "labels"], reader_name="reader", auto_reset=True)
-    model = Sleeper(0.05)
-    latency = fit(model, iterator, max_epochs=2)
-    assert len(model.seen["train"]) >= 5
+    model = Sleeper(0.15)
+    latency = fit(model, iterator)
+    assert len(model.seen["train"]) == 5
     assert samples_per_batch(latency.history[0]) == 4
     assert latency.verdicts[0].code == "not_limited"

@@ -18,7 +18,8 @@ class Paced:
 
     def __iter__(self):
         for _ in range(len(self)):
-            time.sleep(self.seconds())
+            if seconds := self.seconds():
+                time.sleep(seconds)
             yield torch.zeros(4)
 
 
@@ -36,7 +37,7 @@ class Uneven(Sleeper):
         return [Paced(lambda: 0), Paced(lambda: 0.01)]
 
     def on_train_epoch_start(self):
-        self.seconds = 0.15 if (self.current_epoch, self.global_rank) == (1, 0) else 0.05
+        self.seconds = 0.15 if self.current_epoch == 2 or (self.current_epoch, self.global_rank) == (1, 0) else 0.03
 
     def on_train_end(self):
         monitor = LoaderMonitor(self.folder / "loop")

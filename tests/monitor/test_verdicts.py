@@ -10,6 +10,7 @@ from torch.utils.data import DataLoader
 
 from lightning_fastload import DatasetDataModule, ImageDataModule, ImageRecipe, LoaderMonitor
 from lightning_fastload.core.spans import Span
+from lightning_fastload.monitor.bus import slowest_link_gb_per_s
 from lightning_fastload.monitor.diagnosis import diagnose
 from lightning_fastload.monitor.stats import Usage
 from lightning_fastload.monitor.timeline import Copy
@@ -46,7 +47,7 @@ def test_a_plain_loaders_workers_are_blocked_or_busy(spend, phase):
 
 
 def test_our_workers_name_their_slow_phase():
-    datasets = {"train": Delayed(10, 0.04), "val": Delayed(10, 0.04, burn), "test": Delayed(10)}
+    datasets = {"train": Delayed(8, 0.12), "val": Delayed(8, 0.05, burn), "test": Delayed(16)}
     data = DatasetDataModule(datasets, DelayedCollate(0.01, burn), batch_size=1, num_workers=1)
     try:
         assert headline(watched(data.test_dataloader())) == ("workers_saturated", "collate")
@@ -109,14 +110,15 @@ def test_more_workers_than_cores():
 
 
 def test_start_up_is_named_once_it_recurs_and_persistent_workers_cure_it():
-    def codes(persistent):
+    def run(persistent):
         options = {"worker_init_fn": lambda _: time.sleep(0.6), "multiprocessing_context": "fork"}
         loader = DataLoader(Delayed(5), num_workers=1, persistent_workers=persistent, collate_fn=np.stack, **options)
-        verdicts = fit(Sleeper(0.08), loader, max_epochs=2).verdicts
-        return [verdict.code for verdict in verdicts]
+        return fit(Sleeper(0.08), loader, max_epochs=2)
 
-    assert codes(persistent=False) == ["not_limited", "start_up"]
-    assert codes(persistent=True) == ["not_limited", "not_limited"]
+    restarting, persistent = run(persistent=False), run(persistent=True)
+    assert [verdict.code == "start_up" for verdict in restarting.verdicts] == [False, True]
+    assert "persistent_workers=True" in restarting.verdicts[1].findings[0].advice
+    assert [short(figures)["first_batch_s"] >= 0.6 for figures in persistent.history] == [True, False]
 
 
 def test_a_loader_that_is_rebuilt_every_epoch():
@@ -142,17 +144,6 @@ def test_too_short():
     assert (verdict.code, verdict.max_speedup) == ("too_short", None)
 
 
-def test_the_predicted_gain_is_what_a_free_loader_gives():
-    def run(seconds):
-        model, stamps = Sleeper(), []
-        model.note = lambda batch: (stamps.append(time.perf_counter()), time.sleep(0.04))
-        verdict = fit(model, DataLoader(Delayed(20, seconds))).verdicts[0]
-        return np.diff(stamps).mean(), verdict.max_speedup
-
-    (slow_s, predicted), (free_s, _) = run(0.06), run(0.0)
-    assert predicted == pytest.approx(slow_s / free_s, rel=0.1)
-
-
 # What needs a GPU, or many cores, is provoked on a scripted timeline.
 
 
@@ -164,15 +155,39 @@ def with_copies(nbytes, pinned_bytes):
 
 
 @pytest.mark.parametrize(
-    ("nbytes", "pinned_bytes", "code"),
-    [(2e8, 0, "pageable_copies"), (9e8, 9e8, "bus_limited"), (1e6, 1e6, "small_copies")],
+    ("nbytes", "pinned_bytes", "bus", "code"),
+    [
+        (2e8, 0, None, "pageable_copies"),
+        (9e8, 9e8, None, "bus_limited"),
+        (1e6, 1e6, None, "small_copies"),
+        (2e8, 2e8, 7.9, "bus_limited"),
+        (2e8, 2e8, 63.0, "small_copies"),
+    ],
 )
-def test_copies(nbytes, pinned_bytes, code):
-    stats = tallied(with_copies(nbytes, pinned_bytes), device="cuda", workers=4, cores=8)
+def test_copies(nbytes, pinned_bytes, bus, code):
+    stats = tallied(with_copies(nbytes, pinned_bytes), device="cuda", workers=4, cores=8, bus_gb_per_s=bus)
     assert short(stats.figures())["device_starved_fraction"] == pytest.approx(41 / 101)
     verdict = diagnose([stats], 0)
     assert [finding.code for finding in verdict.findings] == [code]
     assert verdict.max_speedup == pytest.approx(101 / 60)
+
+
+def test_the_bus_is_as_fast_as_its_slowest_link(tmp_path):
+    folder = tmp_path
+    for speed, lanes in (("16.0 GT/s PCIe", 16), ("Unknown", 0), ("8.0 GT/s PCIe", 0), ("32.0 GT/s PCIe", 16)):
+        (folder := folder / "device").mkdir()
+        (folder / "max_link_speed").write_text(f"{speed}\n")
+        (folder / "current_link_width").write_text(f"{lanes}\n")
+    (tmp_path / "gpu").symlink_to(folder)
+    assert slowest_link_gb_per_s(tmp_path / "gpu") == pytest.approx(31.5, abs=0.05)
+    assert slowest_link_gb_per_s(tmp_path / "missing") is None
+
+
+@pytest.mark.parametrize(("device", "is_floor"), [("cpu", True), ("cuda", False)])
+def test_busy_workers_slow_a_step_on_the_cpu_even_with_cores_to_spare(device, is_floor):
+    stats = tallied(on_cpu(10, wait=0.05, step=0.1), device=device, workers=1, cores=8)
+    stats.usage = Usage(main=0.7, workers=1.0)
+    assert diagnose([stats], 0).speedup_is_floor == is_floor
 
 
 def test_host_wait_that_kernels_hide_is_no_limit():

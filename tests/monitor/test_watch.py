@@ -66,7 +66,8 @@ def test_two_loaders_side_by_side_are_not_taken_for_nested():
 
 def test_cpu_use_is_what_the_processes_really_used():
     monitor = LoaderMonitor()
-    for number, _ in enumerate(monitor.watch(DataLoader(Delayed(21, 0.03, burn), num_workers=1))):
+    loader = DataLoader(Delayed(21, 0.03, burn), num_workers=1, persistent_workers=True)
+    for number, _ in enumerate(monitor.watch(loader)):
         burn(0.01)
         if number == 0:
             start, start_cpu = time.perf_counter(), time.process_time()
