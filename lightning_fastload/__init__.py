@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from lightning_fastload.graph.datamodule import GraphDataModule
     from lightning_fastload.graph.dgl_import import import_dgl
     from lightning_fastload.image.batch import ImageBatch
+    from lightning_fastload.image.cache.options import ImageCache
     from lightning_fastload.image.datamodule import ImageDataModule
     from lightning_fastload.image.recipe import ImageRecipe
     from lightning_fastload.monitor.callbacks import DeviceOverlap, LoaderLatency
@@ -18,6 +19,9 @@ if TYPE_CHECKING:
     from lightning_fastload.runtime.backend import Backend
     from lightning_fastload.runtime.predictions import PredictionWriter
     from lightning_fastload.sources.manifest import Manifest
+    from lightning_fastload.tuning.sweep import tune
+    from lightning_fastload.video.batch import VideoBatch
+    from lightning_fastload.video.datamodule import VideoDataModule
 
 # Resolved on first use: worker processes and `fastload --help` import this package and must not pay for torch.
 _MODULES = {
@@ -30,6 +34,7 @@ _MODULES = {
     "GraphBatch": "graph.batch",
     "GraphDataModule": "graph.datamodule",
     "ImageBatch": "image.batch",
+    "ImageCache": "image.cache.options",
     "ImageDataModule": "image.datamodule",
     "ImageRecipe": "image.recipe",
     "LinkBatch": "graph.batch",
@@ -38,7 +43,10 @@ _MODULES = {
     "Manifest": "sources.manifest",
     "PredictionWriter": "runtime.predictions",
     "PygBatch": "graph.batch",
+    "VideoBatch": "video.batch",
+    "VideoDataModule": "video.datamodule",
     "import_dgl": "graph.dgl_import",
+    "tune": "tuning.sweep",
 }
 
 __all__ = [
@@ -51,6 +59,7 @@ __all__ = [
     "GraphBatch",
     "GraphDataModule",
     "ImageBatch",
+    "ImageCache",
     "ImageDataModule",
     "ImageRecipe",
     "LinkBatch",
@@ -59,7 +68,10 @@ __all__ = [
     "Manifest",
     "PredictionWriter",
     "PygBatch",
+    "VideoBatch",
+    "VideoDataModule",
     "import_dgl",
+    "tune",
 ]
 
 

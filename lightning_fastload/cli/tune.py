@@ -1,0 +1,99 @@
+"""`fastload tune`: sweep a config's loader settings, or compare the backends on a data path."""
+
+import argparse
+import warnings
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import yaml
+from jsonargparse import ArgumentParser
+from lightning.pytorch import LightningDataModule, LightningModule
+
+from lightning_fastload.cli.lightning import FastloadCLI
+from lightning_fastload.core.checks import check_number
+from lightning_fastload.tuning.detect import detect_data
+from lightning_fastload.tuning.result import check_output
+from lightning_fastload.tuning.sweep import BUDGET_S, tune_in_place
+
+
+def main(command: str, arguments: list[str]) -> int:
+    parser = argparse.ArgumentParser(
+        prog=f"fastload {command}",
+        usage="%(prog)s (--config CONFIG | PATH) [options]",
+        description="Sweep backend, workers, prefetch depth and pinning, and write the best settings as YAML.",
+        epilog="With --config, the other arguments of `fastload fit` apply, and the model's training step is measured "
+        "too. With only a PATH of images, videos or a graph, --data.NAME=VALUE sets the DataModule's arguments.",
+        allow_abbrev=False,
+    )
+    parser.add_argument("--budget", type=float, default=BUDGET_S, metavar="SECONDS", help="default: %(default)g")
+    parser.add_argument("--backends", type=_names, metavar="A,B", help="default: all that can run here")
+    parser.add_argument("--workers", type=_counts, metavar="N,M", help="default: from 0 on, until more do not help")
+    parser.add_argument("-o", "--output", type=Path, default=Path("tuned.yaml"), help="default: %(default)s")
+    flags, rest = parser.parse_known_args(arguments)
+    if not rest:
+        parser.error("give --config CONFIG, or the PATH of some data")
+    check_number("--budget", flags.budget, 0, exclusive=True)
+    check_output(output := flags.output.expanduser())
+
+    path = None if rest[0].startswith("-") else rest.pop(0)
+    if path is not None and path.lower().endswith((".yaml", ".yml")):
+        path, rest = None, ["--config", path, *rest]
+    sweep = partial(tune_in_place, budget_s=flags.budget, backends=flags.backends, workers=flags.workers, verbose=True)
+    if path is not None and not any(each.partition("=")[0] in ("-c", "--config") for each in rest):
+        config, data = _from_path(path, rest)
+        sweep(data, None, None).save(output, config)
+        print(f"Wrote {output}. Train with: fastload fit --config {output} --model CLASS")
+    else:
+        cli = _parse_as_fit(rest if path is None else [*rest, f"--data.source={path}"])
+        sweep(cli.datamodule, cli.model, cli.trainer).save(output, cli.as_given)
+        print(f"Wrote {output}. Train with: fastload fit --config {output}")
+    return 0
+
+
+def _names(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",")]
+
+
+def _counts(text: str) -> list[int]:
+    try:
+        return [int(count) for count in text.split(",")]
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a list of numbers such as 0,2,4") from None
+
+
+class _Unrun(FastloadCLI):
+    """Builds what `fastload fit` would run."""
+
+    def parse_arguments(self, parser: Any, args: Any) -> None:
+        super().parse_arguments(parser, args)
+        # Now, before a seed that was left open is filled in.
+        self.as_given = yaml.safe_load(parser.dump(self.config, skip_none=False, skip_default=True))["fit"]
+
+    def fit(self, **_: Any) -> None:
+        pass
+
+
+def _parse_as_fit(arguments: list[str]) -> _Unrun:
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "LightningCLI's args parameter is intended")
+        return _Unrun(
+            LightningModule,
+            LightningDataModule,
+            subclass_mode_model=True,
+            subclass_mode_data=True,
+            parser_kwargs={"prog": "fastload"},
+            args=["fit", *arguments],
+        )
+
+
+def _from_path(path: str, arguments: list[str]) -> tuple[dict[str, Any], Any]:
+    name, init_args = detect_data(path)
+    parser = ArgumentParser(prog="fastload tune PATH")
+    parser.add_subclass_arguments(LightningDataModule, "data", fail_untyped=False)
+    detected = parser.parse_object({"data": {"class_path": f"lightning_fastload.{name}", "init_args": init_args}})
+    config = parser.parse_args(arguments, detected)
+    print(f"Loading {path} with {name}, without a model.")
+    return yaml.safe_load(parser.dump(config, skip_none=False, skip_default=True)), parser.instantiate_classes(
+        config
+    ).data

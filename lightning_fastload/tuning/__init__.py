@@ -1,0 +1,1 @@
+"""Sweeps of loader settings, and the environment check."""

@@ -1,0 +1,167 @@
+"""Running a DataModule's training batches under the monitor: in a plain loop, or in a Trainer."""
+
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from lightning.pytorch import Callback, LightningModule, Trainer
+from lightning.pytorch.loggers.logger import DummyLogger
+from lightning.pytorch.plugins.environments import LightningEnvironment
+
+from lightning_fastload.core.errors import ConfigError
+from lightning_fastload.monitor import meter
+from lightning_fastload.monitor.probe import Probe
+from lightning_fastload.runtime.datamodule import BaseDataModule
+from lightning_fastload.runtime.loader import Loader
+from lightning_fastload.tuning.trial import Measurement, Run
+from lightning_fastload.tuning.window import Window
+
+# Finite, because schedulers ask the Trainer how many steps there will be.
+_MANY_EPOCHS = 1_000_000
+# Another order than the run with the step has, so that neither reads what the other left in the page cache.
+_EPOCH_OF_LOADER_ALONE = _MANY_EPOCHS
+
+
+class PlainLoop:
+    """Calls `step` with each batch. Without one, only the loader is measured."""
+
+    ranks = 1
+
+    def __init__(self, step: Callable[[Any], Any] | None, device: torch.device) -> None:
+        self.device = device
+        self._step = step
+
+    def warm_up(self, data: BaseDataModule) -> None:
+        data.prepare_data()
+        data.setup("fit")
+        batch = next(iter(data.train_dataloader()))
+        if self._step is not None:
+            self._step(batch)
+
+    def run(self, data: BaseDataModule, alone: Window | None, with_step: Window | None) -> Run:
+        data.setup("fit")
+        return Run(
+            alone and _measure_alone(data, self.device, alone),
+            with_step and _measure(data.train_dataloader(), self._step, self.device, with_step),
+        )
+
+
+class TrainerLoop:
+    """Trains `model` as one rank of `template` would, but without its validation, callbacks and loggers."""
+
+    def __init__(self, model: LightningModule, template: Trainer | None) -> None:
+        self._model, self._template = model, template or _quiet_trainer()
+        self.device, self.ranks = self._template.strategy.root_device, self._template.num_devices
+        model.configure_callbacks = list  # type: ignore[method-assign]
+
+    def warm_up(self, data: BaseDataModule) -> None:
+        self._fit(data, _Driver(), max_steps=1)
+
+    def run(self, data: BaseDataModule, alone: Window | None, with_step: Window | None) -> Run:
+        driver = _Driver(alone, with_step)
+        self._fit(data, driver)
+        if driver.with_step is None:
+            raise ConfigError("The model ended the training by itself, before enough steps were measured.")
+        return Run(driver.alone, driver.with_step)
+
+    def _fit(self, data: BaseDataModule, driver: "_Driver", **limits: int) -> None:
+        template = self._template
+        trainer = _quiet_trainer(
+            accelerator=type(template.accelerator)(),
+            devices=template.device_ids[:1] if self.device.type == "cuda" else 1,
+            precision=template.precision,
+            accumulate_grad_batches=template.accumulate_grad_batches,
+            gradient_clip_val=template.gradient_clip_val,
+            gradient_clip_algorithm=template.gradient_clip_algorithm,
+            callbacks=[driver],
+            **limits,
+        )
+        try:
+            trainer.fit(self._model, datamodule=data)
+        finally:
+            driver.close()
+
+
+def _quiet_trainer(**options: Any) -> Trainer:
+    return Trainer(
+        **({"devices": 1} | options),
+        max_epochs=_MANY_EPOCHS,
+        limit_val_batches=0,
+        logger=DummyLogger(),  # Not False, because steps may use `self.logger`.
+        enable_checkpointing=False,
+        enable_progress_bar=False,
+        enable_model_summary=False,
+        plugins=[LightningEnvironment()],  # Under SLURM, Lightning would insist on the job's number of tasks.
+    )
+
+
+class _Driver(Callback):
+    """Measures the loader alone, then the training with the same workers, and ends the run."""
+
+    def __init__(self, alone: Window | None = None, with_step: Window | None = None) -> None:
+        self.alone: Measurement | None = None
+        self.with_step: Measurement | None = None
+        self._first_window, self._window = alone, with_step
+        self._probe: Probe | None = None
+
+    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if self._first_window is not None:
+            data = trainer.datamodule  # type: ignore[attr-defined]
+            self.alone = _measure_alone(data, trainer.strategy.root_device, self._first_window)
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        # A schedule could run out, or ask for a validation metric.
+        for config in trainer.lr_scheduler_configs:
+            config.frequency = sys.maxsize
+
+    def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
+        if self._window is None:
+            return
+        if self._probe is None:
+            if self._window.has_opened():
+                self._probe = Probe(trainer, timeline_steps=0, joins_epochs=True)
+                self._probe.begin_training()
+            return
+        self._probe.commit(None, None)
+        if self._window.has_closed():
+            (stats,) = self._probe.finish_training()
+            self.with_step, self._window, trainer.should_stop = Measurement.of(stats), None, True
+
+    def close(self) -> None:
+        if self._probe is not None:
+            self._probe.close()
+
+
+def _measure_alone(data: BaseDataModule, device: torch.device, window: Window) -> Measurement:
+    loader = data.train_dataloader()
+    loader.set_epoch(_EPOCH_OF_LOADER_ALONE)
+    return _measure(loader, None, device, window)
+
+
+def _measure(loader: Loader, step: Callable[[Any], Any] | None, device: torch.device, window: Window) -> Measurement:
+    batches, step = _endless(loader), step or (lambda batch: None)
+    step(next(batches))
+    while not window.has_opened():
+        step(next(batches))
+    measuring = meter.Meter("train", [loader], device, meter.Run())
+    stopwatch = measuring.stopwatch
+    while True:
+        stopwatch.ask()
+        batch = next(batches)
+        stopwatch.receive()
+        stopwatch.start()
+        step(batch)
+        del batch  # So that its buffer is free for the next one.
+        stopwatch.end()
+        measuring.commit()
+        if window.has_closed():
+            return Measurement.of(measuring.finish()[0])
+
+
+def _endless(loader: Loader) -> Iterator[Any]:
+    epoch = loader.state_dict()["epoch"]
+    while True:
+        loader.set_epoch(epoch)
+        yield from loader
+        epoch += 1

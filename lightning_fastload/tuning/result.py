@@ -1,0 +1,170 @@
+"""What a sweep found, as text and as YAML."""
+
+import copy
+import os
+import textwrap
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from lightning_fastload.core.errors import ConfigError
+from lightning_fastload.tuning.curves import Knee, choose, find_knee, worker_curve
+from lightning_fastload.tuning.trial import FREE_BACKEND, Measurement, Options, Trial
+
+_HEADER = "# Written by fastload tune"
+_WIDTH = 110
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """`str()` gives the printed table and its reading."""
+
+    given: Options
+    """The DataModule's own settings, with every "auto" resolved."""
+    trials: list[Trial]
+    failed: dict[Options, str]
+    """Settings that cannot run here, and why."""
+    untried: list[Options]
+    """Those that the budget did not reach."""
+    device: str
+    cores: int
+    ranks: int = 1
+
+    @property
+    def best(self) -> dict[str, Any]:
+        """Keyword arguments for the DataModule."""
+        return self._chosen.options._asdict()
+
+    @property
+    def knee(self) -> Knee | None:
+        """With the step if there is one. None if only one number of workers was measured."""
+        return self._knee(alone=False)
+
+    @property
+    def knee_alone(self) -> Knee | None:
+        return self._knee(alone=True)
+
+    def save(self, path: str | os.PathLike[str], config: Mapping[str, Any] | None = None) -> None:
+        """Write the best settings as YAML for `fastload fit`: within `config`, or else to follow another `--config`.
+
+        Raises:
+            ConfigError: If the file cannot be written, or holds something else than an earlier result.
+        """
+        content = copy.deepcopy(dict(config or {}))
+        content.setdefault("data", {}).setdefault("init_args", {}).update(self.best)
+        text = yaml.safe_dump(content, sort_keys=False, allow_unicode=True)
+        check_output(path := Path(path))
+        try:
+            path.write_text(f"{_HEADER} for {self._machine}.\n{text}", encoding="utf-8")
+        except OSError as error:
+            raise ConfigError(f"Cannot write {path}: {error.strerror or error}.") from error
+
+    def __str__(self) -> str:
+        reading = (line for text in self._reading() for line in textwrap.wrap(text, _WIDTH, subsequent_indent="    "))
+        return "\n".join([f"Measured on {self._machine}. 100% CPU is one core.", "", *self._table(), "", *reading])
+
+    @property
+    def _machine(self) -> str:
+        share = f", the share of one of {self.ranks} ranks" if self.ranks > 1 else ""
+        return f"{self.cores} core(s){share}, with batches on {self.device}"
+
+    @property
+    def _chosen(self) -> Trial:
+        return choose(self.trials, self.given.backend)
+
+    @property
+    def _has_step(self) -> bool:
+        return self.trials[0].with_step is not None
+
+    def _knee(self, alone: bool) -> Knee | None:
+        curves = {name: worker_curve(self.trials, name, alone) for name, *_ in (each.options for each in self.trials)}
+        backend = max(curves, key=lambda name: len(curves[name]))
+        return find_knee(curves[backend], backend)
+
+    def _table(self) -> list[str]:
+        knee, knee_alone = self.knee, self.knee_alone if self._has_step else None
+        marks = {
+            "given": self.given,
+            "knee alone": knee_alone and knee_alone.options,
+            "knee": knee and knee.options,
+            "best": self._chosen.options,
+        }
+        use = ["trainer", "workers"]
+        rows = [["backend", "workers", "prefetch", "pinned", "samples/s", *use]]
+        rows[0] += ["samples/s", "wait", *use] if self._has_step else []
+        notes = [""]
+        for trial in sorted(self.trials, key=_place):
+            backend, workers, prefetch_batches, pin_workers = trial.options
+            row = [backend, str(workers), str(prefetch_batches or "auto"), "yes" if pin_workers else "no"]
+            rate, _, *cpu = _cells(trial.alone)
+            rows.append([*row, rate, *cpu, *(_cells(trial.with_step) if self._has_step else [])])
+            notes.append(", ".join(name for name, options in marks.items() if options == trial.options))
+        widths = [max(map(len, column)) + 2 for column in zip(*rows, strict=True)]
+        lines = [
+            row[0].ljust(widths[0]) + "".join(map(str.rjust, row[1:], widths[1:])) + (f"  <- {note}" if note else "")
+            for row, note in zip(rows, notes, strict=True)
+        ]
+        groups = {" loader alone, CPU ": sum(widths[4:7]), " with the step, CPU ": sum(widths[7:])}
+        heading = "".join(f"  {title.center(width - 2, '-')}" for title, width in groups.items() if width)
+        return [" " * sum(widths[:4]) + heading, *lines]
+
+    def _reading(self) -> Iterator[str]:
+        knees = {"The loader alone": self.knee_alone, "With the step, it": self.knee if self._has_step else None}
+        for subject, knee in knees.items():
+            if knee is not None:
+                limit, reach = (
+                    knee.limit,
+                    f"{knee.samples_per_s:,.0f} samples/s at {knee.options.num_workers} worker(s)",
+                )
+                yield f"{subject} reaches {reach}. {limit.summary} {limit.evidence}"
+        if self.knee is not None:
+            yield f"Next: {self.knee.limit.advice}"
+        chosen, by_options = self._chosen, {trial.options: trial for trial in self.trials}
+        best = f"Best: {chosen.options}: {chosen.samples_per_s:,.0f} samples/s"
+        if chosen.options == self.given:
+            best += ", as given"
+        elif given := by_options.get(self.given):
+            best += f", {chosen.samples_per_s / given.samples_per_s:.2f}x the given settings"
+        if free := by_options.get(Options(FREE_BACKEND, 0)):
+            best += f". A free loader gives {free.samples_per_s / chosen.samples_per_s:.2f}x that"
+        yield f"{best}."
+        working = {options.backend for options in by_options}
+        for options, reason in self.failed.items():
+            yield f"Not run: {options if options.backend in working else options.backend}: {reason}"
+        if self.untried:
+            yield f"The budget ran out before {len(self.untried)} setting(s), the first of them {self.untried[0]}."
+
+
+def check_output(path: Path) -> None:
+    """Refuse a path that cannot be written to, and a file that is the user's own."""
+    try:
+        if path.exists():
+            with path.open("r+b") as file:
+                if (start := file.read(100)) and _HEADER.encode() not in start:
+                    raise ConfigError(f"{path} exists, and is not a result of fastload tune. Name another file.")
+        else:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.touch(exist_ok=False)
+            path.unlink()
+    except OSError as error:
+        raise ConfigError(f"Cannot write {path}: {error.strerror or error}.") from error
+
+
+def _place(trial: Trial) -> tuple[Any, ...]:
+    backend, workers, prefetch_batches, pin_workers = trial.options
+    return backend == FREE_BACKEND, backend, pin_workers, prefetch_batches or 0, workers
+
+
+def _cells(measurement: Measurement | None) -> list[str]:
+    if measurement is None:
+        return ["-"] * 4
+    rate = measurement.samples_per_s
+    return [
+        f"{rate:,.0f}" if rate >= 100 else f"{rate:.1f}",
+        f"{measurement.starved_fraction:.0%}",
+        f"{measurement.trainer_cpu_percent:,.0f}%",
+        f"{measurement.worker_cpu_percent:,.0f}%",
+    ]

@@ -1,0 +1,84 @@
+"""One setting of a loader, and what was measured with it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from statistics import median
+from typing import NamedTuple
+
+from lightning_fastload.monitor.stats import Stats
+
+FREE_BACKEND = "synthetic"
+
+
+class Options(NamedTuple):
+    """The DataModule's arguments that are swept."""
+
+    backend: str
+    num_workers: int
+    prefetch_batches: int | None = None
+    pin_workers: bool = False
+
+    def __str__(self) -> str:
+        return ", ".join(
+            f"{name}={value}" for name, value in self._asdict().items() if value or name not in self._field_defaults
+        )
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """A steady stretch of batches."""
+
+    samples_per_s: float
+    """Over the whole time, with Lightning's loop."""
+    starved_fraction: float
+    trainer_cpu_percent: float
+    worker_cpu_percent: float
+    stats: Stats = field(repr=False, compare=False)
+
+    @classmethod
+    def of(cls, stats: Stats) -> "Measurement":
+        elapsed, in_threads = stats.device.elapsed, stats.worker_cores if stats.usage.workers is None else 0.0
+        return cls(
+            samples_per_s=(stats.samples or 0) / elapsed,
+            starved_fraction=stats.device.wait / elapsed,
+            trainer_cpu_percent=100 * max((stats.usage.main or 0.0) - in_threads, 0.0),
+            worker_cpu_percent=100 * stats.worker_cores,
+            stats=replace(stats, repeated=False),  # It began in mid-pass, so it had no start-up.
+        )
+
+
+class Run(NamedTuple):
+    """One start of the loader."""
+
+    alone: Measurement | None
+    with_step: Measurement | None
+
+
+@dataclass
+class Trial:
+    options: Options
+    runs: list[Run]
+    """The settings that decide the choice are run more than once."""
+
+    @property
+    def alone(self) -> Measurement | None:
+        """None for the free loader."""
+        return _typical([run.alone for run in self.runs if run.alone])
+
+    @property
+    def with_step(self) -> Measurement | None:
+        """None without a model."""
+        return _typical([run.with_step for run in self.runs if run.with_step])
+
+    @property
+    def samples_per_s(self) -> float:
+        """What settings are ranked by: the speed with the step, if there is one."""
+        measurement = self.with_step or self.alone
+        return measurement.samples_per_s if measurement else 0.0
+
+
+def _typical(measurements: Sequence[Measurement]) -> Measurement | None:
+    if not measurements:
+        return None
+    rate = median(each.samples_per_s for each in measurements)
+    return replace(min(measurements, key=lambda each: abs(each.samples_per_s - rate)), samples_per_s=rate)
