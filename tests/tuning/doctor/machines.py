@@ -1,0 +1,51 @@
+"""Described machines. All figures here are made up."""
+
+from dataclasses import replace
+
+from lightning_fastload.tuning.doctor.backends import NEEDS, judge_backends
+from lightning_fastload.tuning.doctor.machine import (
+    BackendModule,
+    Dali,
+    Dgl,
+    Driver,
+    Gpu,
+    Host,
+    Library,
+    Machine,
+    Toolkit,
+    Torch,
+)
+
+GIB = 1 << 30
+A100 = Gpu(0, "A100", (8, 0), 80 * GIB, numa_node=0, peers=[1], pinned_gb_per_s=24.0, pageable_gb_per_s=9.5)
+SERVER = Machine(
+    host=Host("ubuntu", "x86_64", "3.12.3", 64, 64, {0: 32, 1: 32}, 512 * GIB, 256 * GIB, 256 * GIB, 4096, 524288),
+    driver=Driver("550.90.07", "12.4", 0, video_decoder=True),
+    toolkit=Toolkit("12.4", "/usr/local/cuda"),
+    gpus=[A100, replace(A100, index=1, numa_node=1, peers=[0])],
+    torch=Torch(True, "2.6.0+cu124", cuda="12.4", architectures=["sm_80"], cudnn="9.1.0", nccl="2.21.5", gpu_count=2),
+    torchvision=Library(True, "0.21.0+cu124"),
+    dali=Dali(True, "2.4.0", cuda_major=12, packages={"nvidia-dali-cuda120": "2.4.0"}),
+    dgl=Dgl(True, "2.5.0+cu124", has_cuda=True, tensor_adapter=True),
+    pyav=Library(True, "18.1.1"),
+    modules=[BackendModule(kind, name) for kind, names in NEEDS.items() for name in names],
+)
+
+
+def changed(machine, **parts):
+    """A dict changes some fields of a part; anything else replaces it."""
+    for name, value in parts.items():
+        value = replace(getattr(machine, name), **value) if isinstance(value, dict) else value
+        machine = replace(machine, **{name: value})
+    return machine
+
+
+def verdicts(machine):
+    return {f"{verdict.kind}/{verdict.name}": verdict for verdict in judge_backends(machine)}
+
+
+def unusable(machine):
+    return {name for name, verdict in verdicts(machine).items() if not verdict.usable}
+
+
+LAPTOP = changed(SERVER, gpus=[], driver=Driver(), toolkit=Toolkit(), torch={"gpu_count": 0})
