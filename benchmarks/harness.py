@@ -26,6 +26,16 @@ def steady_rate(batches: Iterator[Any], samples_in: Callable[[Any], int], skip: 
     return samples / (time.perf_counter() - start)
 
 
+def rate_over(batches: Iterator[Any], samples_in: Callable[[Any], int], workers: int, seconds: float) -> float:
+    """`steady_rate` over at least `seconds`, in whole turns of the workers, whose batches tend to arrive together."""
+    for _ in islice(batches, 2 * workers + 4):
+        pass
+    start, samples = time.perf_counter(), 0
+    while (elapsed := time.perf_counter() - start) < seconds:
+        samples += sum(samples_in(batch) for batch in islice(batches, workers))
+    return samples / elapsed
+
+
 def interleave(contenders: Mapping[str, Callable[[], float]], rounds: int) -> dict[str, list[float]]:
     """Each contender's figure per round, after one round of warm-up. The order rotates."""
     names = list(contenders)

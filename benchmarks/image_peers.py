@@ -1,5 +1,8 @@
-"""Other loaders, set up as well as we know how. Each yields (float32 images, labels) from class folders."""
+"""Other loaders, set up as well as we know how. Each yields (images, labels) from class folders."""
 
+import importlib.util
+
+import numpy as np
 import torch
 from torch.utils.data import DataLoader
 from torchvision import transforms
@@ -8,6 +11,11 @@ from torchvision.io import ImageReadMode, decode_image
 from torchvision.transforms import v2
 
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+
+
+def is_installed(contender):
+    module = "nvidia.dali" if "dali" in contender.lower() else "ffcv" if "FFCV" in contender else "torch"
+    return all(importlib.util.find_spec(name) for name in (module.partition(".")[0], module))
 
 
 def _loader(dataset, batch_size, workers):
@@ -31,22 +39,17 @@ def _decode_rgb(path):
     return decode_image(path, ImageReadMode.RGB)
 
 
-def timm_mobilenet(folder, batch_size, workers):
+def timm_plain(folder, batch_size, workers, **recipe):
     """With timm's uint8 collation and prefetcher, which is its faster mode on a CPU too."""
     from timm.data import create_loader
 
-    return create_loader(
-        ImageFolder(folder),
-        (3, 224, 224),
-        batch_size,
-        is_training=True,
-        auto_augment="rand-m9-mstd0.5",
-        interpolation="random",
-        re_prob=0.2,
-        re_mode="pixel",
-        num_workers=workers,
-        device=torch.device("cpu"),
-    )
+    options = {"is_training": True, "color_jitter": None, "num_workers": workers, "device": torch.device("cpu")}
+    return create_loader(ImageFolder(folder), (3, 224, 224), batch_size, **options, **recipe)
+
+
+def timm_mobilenet(folder, batch_size, workers):
+    recipe = {"auto_augment": "rand-m9-mstd0.5", "interpolation": "random", "re_prob": 0.2, "re_mode": "pixel"}
+    return timm_plain(folder, batch_size, workers, **recipe)
 
 
 def dali_cpu(folder, batch_size, workers):
@@ -64,3 +67,26 @@ def dali_cpu(folder, batch_size, workers):
     running = pipeline()
     while True:
         yield [torch.from_dlpack(output.as_tensor()) for output in running.run()]
+
+
+def ffcv_raw(folder, batch_size, workers, normalises=True):
+    """From FFCV's own file of raw pixels, capped at the size of our raw cache. Its output is channels-last."""
+    from ffcv import fields, loader, writer
+    from ffcv import transforms as steps
+    from ffcv.fields import decoders
+
+    path = str(folder.parent / "raw.beton")
+    layout = {"image": fields.RGBImageField(write_mode="raw"), "label": fields.IntField()}
+    writer.DatasetWriter(path, layout, num_workers=workers).from_indexed_dataset(ImageFolder(folder, _cap_short_side))
+    images = [decoders.RandomResizedCropRGBImageDecoder((224, 224)), steps.RandomHorizontalFlip()]
+    if normalises:
+        images.append(steps.NormalizeImage(255 * np.array(MEAN), 255 * np.array(STD), np.float32))
+    pipelines = {
+        "image": [*images, steps.ToTensor(), steps.ToTorchImage()],
+        "label": [decoders.IntDecoder(), steps.ToTensor()],
+    }
+    return loader.Loader(path, batch_size, workers, os_cache=True, order=loader.OrderOption.RANDOM, pipelines=pipelines)
+
+
+def _cap_short_side(image):
+    return transforms.functional.resize(image, 256) if min(image.size) > 256 else image

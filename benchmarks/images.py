@@ -1,75 +1,94 @@
-"""Image backends against their peers: the same files, cores, crop and float32 output, interleaved.
+"""Image backends and caches against their peers: the same files, cores, crop and output type, interleaved.
 
-python benchmarks/images.py FOLDER [--recipe mobilenet]
+python benchmarks/images.py FOLDER [--suite plain|mobilenet|uint8|filling] [--chart FILE]
+
+A peer that is not installed is left out. The caches take about 4 GB of the temporary folder.
 """
 
 import argparse
-import importlib.util
+import os
 import tempfile
 from functools import partial
-from pathlib import Path
 
 import image_peers
-from harness import endless, interleave, print_figures, steady_rate
+import image_set
+from chart import draw_chart
+from harness import endless, interleave, print_figures, rate_over
 
-from lightning_fastload import ImageDataModule, ImageRecipe
+from lightning_fastload import ImageCache, ImageDataModule, ImageRecipe
 from lightning_fastload.runtime.limits import usable_cores
 
 MOBILENET = ImageRecipe(
     train_interpolation="random", auto_augment="rand-m9-mstd0.5", re_prob=0.2, re_mode="pixel", color_jitter=0.4
 )
-RATIOS = [("cpu", "torchvision"), ("cpu", "torchvision v2"), ("cpu", "DALI"), ("dali-cpu", "DALI"), ("cpu", "timm")]
+RATIOS = [
+    *(("cpu", peer) for peer in ("torchvision", "torchvision v2", "timm", "DALI")),
+    ("dali-cpu", "DALI"),
+    *(("cpu, tiled", peer) for peer in ("cpu", "DALI", "torchvision")),
+    *(("cpu, raw", peer) for peer in ("torchvision", "FFCV, raw")),
+    *((f"filling {format}", "torchvision") for format in ("tiled", "raw", "jpeg")),
+]
 
 
-def link_benchmark_set(source, target, min_bytes, count):
-    """A class folder of `count` links that repeat the JPEGs of `source` which are large enough."""
-    jpegs = (path for path in sorted(source.resolve().rglob("*")) if path.suffix.lower() in (".jpg", ".jpeg"))
-    files = [path for path in jpegs if path.stat().st_size > min_bytes]
-    if not files:
-        raise SystemExit(f"{source} has no JPEG over {min_bytes} bytes. Lower --min-bytes.")
-    (target / "photos").mkdir()
-    for number in range(count):
-        (target / "photos" / f"{number:06d}.jpg").symlink_to(files[number % len(files)])
-    print(f"{len(files)} JPEGs of {sum(path.stat().st_size for path in files) / len(files) / 1000:.0f} kB on average")
+def ours(folder, batch_size, workers, backend="cpu", recipe=None, format=None, fill=True):
+    cache = None if format is None else ImageCache(format, folder.parent / "cache")
+    options = {"backend": backend, "recipe": recipe, "batch_size": batch_size, "num_workers": workers, "cache": cache}
+    data = ImageDataModule(folder, drop_last=True, **options)
+    if cache is not None and fill:
+        filling = data.fill_cache()["train"]
+        if filling.cached < filling.samples:
+            raise SystemExit(filling.warning)
+    return data.train_dataloader()
 
 
-def ours(backend, recipe, folder, batch_size, workers):
-    options = {"backend": backend, "recipe": recipe, "batch_size": batch_size, "num_workers": workers}
-    return ImageDataModule(folder, drop_last=True, **options).train_dataloader()
-
-
-def contenders(recipe):
-    if recipe == "mobilenet":
-        return {"cpu": partial(ours, "cpu", MOBILENET), "timm": image_peers.timm_mobilenet}
-    plain = {"cpu": partial(ours, "cpu", ImageRecipe())}
-    plain |= {"torchvision": image_peers.torchvision_v1, "torchvision v2": image_peers.torchvision_v2}
-    if importlib.util.find_spec("nvidia") and importlib.util.find_spec("nvidia.dali"):
-        plain |= {"dali-cpu": partial(ours, "dali-cpu", ImageRecipe()), "DALI": image_peers.dali_cpu}
-    return plain
+SUITES = {
+    "plain": {
+        "torchvision": image_peers.torchvision_v1,
+        "torchvision v2": image_peers.torchvision_v2,
+        "timm": image_peers.timm_plain,
+        "DALI": image_peers.dali_cpu,
+        "FFCV, raw": image_peers.ffcv_raw,
+        "dali-cpu": partial(ours, backend="dali-cpu"),
+        "cpu": ours,
+        **{f"cpu, {format}": partial(ours, format=format) for format in ("tiled", "jpeg", "raw")},
+    },
+    "mobilenet": {"timm": image_peers.timm_mobilenet, "cpu": partial(ours, recipe=MOBILENET)},
+    "uint8": {
+        "FFCV, raw": partial(image_peers.ffcv_raw, normalises=False),
+        "cpu, raw": partial(ours, recipe=ImageRecipe(dtype="uint8", channels_last=True), format="raw"),
+    },
+    "filling": {
+        "torchvision": image_peers.torchvision_v1,
+        **{f"filling {format}": partial(ours, format=format, fill=False) for format in ("tiled", "raw", "jpeg")},
+    },
+}
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("--recipe", choices=["plain", "mobilenet"], default="plain")
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    image_set.add_arguments(parser)
+    parser.add_argument("--suite", choices=SUITES, default="plain")
     parser.add_argument("--only", nargs="+", help="the contenders to run")
-    parser.add_argument("--min-bytes", type=int, default=90_000)
     parser.add_argument("--batch-size", type=int, default=64)
     parser.add_argument("--workers", type=int, default=usable_cores())
     parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--seconds", type=float, default=1.0, help="per contender and round")
+    parser.add_argument("--chart", metavar="FILE", help="draw the result there")
     flags = parser.parse_args()
-    skip, count = 2 * flags.workers + 4, 6 * flags.workers
-    with tempfile.TemporaryDirectory() as folder:
-        # One epoch covers the whole run, so no peer pays for starting another.
-        samples = (flags.rounds + 2) * (skip + count) * flags.batch_size
-        link_benchmark_set(flags.folder, Path(folder), flags.min_bytes, samples)
-        runs = {}
-        for name, make in contenders(flags.recipe).items():
-            if name in (flags.only or [name]):
+    # A filling cache must never see an image twice.
+    count = flags.workers * (3000 * (flags.rounds + 1) if flags.suite == "filling" else 3072)
+    with tempfile.TemporaryDirectory() as scratch:
+        folder, runs = image_set.link_benchmark_set(flags, scratch, count), {}
+        for name, make in SUITES[flags.suite].items():
+            if name in (flags.only or [name]) and image_peers.is_installed(name):
                 batches = endless(make(folder, flags.batch_size, flags.workers))
-                runs[name] = partial(steady_rate, batches, lambda batch: len(batch[0]), skip, count)
-        print_figures(interleave(runs, flags.rounds), "images per second", RATIOS)
+                runs[name] = partial(rate_over, batches, lambda batch: len(batch[0]), flags.workers, flags.seconds)
+        os.sync()
+        figures = interleave(runs, flags.rounds)
         runs.clear()
+    print_figures(figures, "images per second", RATIOS)
+    if flags.chart:
+        draw_chart(figures, [name for name in figures if "cpu" in name], "images per second", flags.chart)
 
 
 if __name__ == "__main__":

@@ -44,12 +44,21 @@ def main():
     parser.add_argument("--workers", type=int, default=usable_cores())
     parser.add_argument("--rounds", type=int, default=9)
     flags = parser.parse_args()
-    for title, dataset, collate_fn in (("large tensors", LargeTensors(), None), ("Python-heavy collate", Sentences(), tokenise_and_pad)):
+    for title, dataset, collate_fn in (
+        ("large tensors", LargeTensors(), None),
+        ("Python-heavy collate", Sentences(), tokenise_and_pad),
+    ):
         options = {"batch_size": 64, "num_workers": flags.workers, "shuffle": True, "collate_fn": collate_fn}
         data = DatasetDataModule(dataset, **options)
-        loaders = {"cpu": data.train_dataloader(), "DataLoader": DataLoader(dataset, persistent_workers=True, **options)}
+        loaders = {
+            "cpu": data.train_dataloader(),
+            "DataLoader": DataLoader(dataset, persistent_workers=True, **options),
+        }
         skip, count = 2 * flags.workers + 4, 16 * flags.workers
-        runs = {name: partial(steady_rate, endless(each), lambda batch: len(batch[1]), skip, count) for name, each in loaders.items()}
+        runs = {
+            name: partial(steady_rate, endless(each), lambda batch: len(batch[1]), skip, count)
+            for name, each in loaders.items()
+        }
         print_figures(interleave(runs, flags.rounds), f"{title}, samples per second", [("cpu", "DataLoader")])
         data.teardown()
 

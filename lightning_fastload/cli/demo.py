@@ -28,7 +28,10 @@ def main(command: str, arguments: list[str]) -> int:
     from lightning_fastload.cli import demo_graph, demo_images
 
     logging.getLogger("lightning.pytorch").setLevel(logging.WARNING)
-    parts = {"images": ("Classifying generated JPEGs", demo_images), "graph": ("Classifying the nodes of a generated graph", demo_graph)}
+    parts = {
+        "images": ("Classifying generated JPEGs", demo_images),
+        "graph": ("Classifying the nodes of a generated graph", demo_graph),
+    }
     for name, (title, module) in parts.items():
         if only in (None, name):
             print(f"{title} ...", flush=True)

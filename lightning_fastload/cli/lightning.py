@@ -26,7 +26,7 @@ class FastloadCLI(LightningCLI):
             checkpoint = torch.load(path, map_location="cpu", weights_only=True)
             states = (state for state in checkpoint.values() if isinstance(state, dict) and "target_kind" in state)
             options["classes"] = next((state["classes"] for state in states if state.get("classes")), None)
-            if self.subcommand == "predict" and _is_plain_folder(options.get("source")):
+            if self.subcommand == "predict" and _is_plain_folder(options.get("source")) and "recipe" in options:
                 options["source"] = {"predict": options["source"]}  # Its subfolders are not the checkpoint's classes.
 
 

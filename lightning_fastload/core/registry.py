@@ -13,14 +13,21 @@ _BUILT_IN = {
         "cpu": "cpu:CpuBackend",
         "dali-cpu": "dali:DaliCpuBackend",
         "dali-gpu": "dali:DaliGpuBackend",
+        "torch-gpu": "torch_gpu:TorchGpuBackend",
         "pytorch": "pytorch:PytorchBackend",
         "synthetic": "synthetic:SyntheticBackend",
+    },
+    "video": {
+        "cpu": "cpu:CpuBackend",
+        "dali-cpu": "dali:DaliCpuBackend",
+        "dali-gpu": "dali:DaliGpuBackend",
     },
     "graph": {
         "cpu": "cpu:CpuBackend",
         "dgl-cpu": "dgl:DglCpuBackend",
         "dgl-gpu": "dgl:DglGpuBackend",
         "dgl-uva": "dgl:DglUvaBackend",
+        "torch-gpu": "torch_gpu:TorchGpuBackend",
     },
     "dataset": {
         "cpu": "cpu:CpuBackend",

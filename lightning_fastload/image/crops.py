@@ -67,7 +67,7 @@ class Crop(NamedTuple):
 def draw_crops(recipe: ImageRecipe, training: bool, keys: Keys, sizes: Sequence[Size]) -> list[Crop]:
     """One crop per key, for upright images of the given sizes."""
     if not training:
-        return [_centre_crop(recipe, size) for size in sizes]
+        return [centre_crop(recipe, size) for size in sizes]
     boxes = _random_boxes(recipe, keys, np.array(sizes, np.int64).reshape(-1, 2)).tolist()
     flips = (uniforms(keys, "flip", 2) < (recipe.hflip, recipe.vflip)).tolist()
     bicubic = draw_bicubic(recipe, keys, "crop filter", 1)[:, 0].tolist()
@@ -102,10 +102,10 @@ def _random_boxes(recipe: ImageRecipe, keys: Keys, sizes: NDArray[np.int64]) -> 
 
 
 @lru_cache(maxsize=4096)
-def _centre_crop(recipe: ImageRecipe, size: Size) -> Crop:
+def centre_crop(recipe: ImageRecipe, size: Size) -> Crop:
     """Equals resizing the whole image and cropping then, but reads only what shows in the crop."""
     axes = []
-    for extent, resized, wanted in zip(size, _resized(recipe, size), recipe.shape[::-1], strict=True):
+    for extent, resized, wanted in zip(size, resized_size(recipe, size), recipe.shape[::-1], strict=True):
         side, scale = min(wanted, resized), extent / resized
         first = round((resized - side) / 2)
         start, end = first * scale, min(extent, (first + side) * scale)
@@ -117,7 +117,8 @@ def _centre_crop(recipe: ImageRecipe, size: Size) -> Crop:
     return Crop((left, top, right, bottom), (x0, y0, x1, y1), (width, height), bicubic, offset=(x, y))
 
 
-def _resized(recipe: ImageRecipe, size: Size) -> Size:
+def resized_size(recipe: ImageRecipe, size: Size) -> Size:
+    """What evaluation resizes an image to before it crops the centre."""
     width, height = size
     goal_height, goal_width = (max(1, math.floor(side / recipe.crop_pct)) for side in recipe.shape)
     if recipe.crop_mode == "squash":

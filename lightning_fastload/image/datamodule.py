@@ -1,38 +1,31 @@
 """The DataModule for images."""
 
-import os
-from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import asdict
-from functools import cached_property
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
 import torch
 
-from lightning_fastload.core.checks import check_choice, check_int, check_number
 from lightning_fastload.core.errors import ConfigError
+from lightning_fastload.image.cache.fill import Filling, fill_caches
+from lightning_fastload.image.cache.options import ImageCache
 from lightning_fastload.image.encoded import SUFFIXES
 from lightning_fastload.image.recipe import ImageRecipe
+from lightning_fastload.image.recipe_datamodule import RecipeDataModule, Source
 from lightning_fastload.image.task import ImageTask
-from lightning_fastload.runtime.datamodule import BaseDataModule
-from lightning_fastload.runtime.sampling import balanced_weights, checked_weights, describe_weights
-from lightning_fastload.runtime.skips import SkipLedger
-from lightning_fastload.sources.catalog import UNLABELLED
-from lightning_fastload.sources.lazy_catalog import LazyCatalog
-from lightning_fastload.sources.manifest import Manifest
-
-Source = str | os.PathLike | Manifest | list[str]
 
 _AUGMENTATIONS = ("color_jitter", "auto_augment", "re_prob", "mixup", "cutmix")
 
 
-class ImageDataModule(BaseDataModule):
+class ImageDataModule(RecipeDataModule):
     """Images from class folders, manifests or tar shards, on any backend.
 
     Args:
         source: A folder, a manifest or tar shards, local or by URL; or a mapping from "train", "val", "test" and
             "predict" to one each.
-        backend: "cpu", "dali-cpu", "dali-gpu", "pytorch", "synthetic" or "auto". It changes speed, not the experiment.
+        backend: "cpu", "dali-cpu", "dali-gpu", "torch-gpu", "pytorch", "synthetic" or "auto". It changes speed, not
+            the experiment.
         batch_size: Samples per step on each rank.
         recipe: Crop, augmentation and normalisation. By default `ImageRecipe()`.
         val_split: The share of each class that is held out for validation, if the source has no such split.
@@ -43,13 +36,14 @@ class ImageDataModule(BaseDataModule):
         repeats: Repeated augmentation: each drawn training sample is used this often. The epoch keeps its length.
         transform: A callable on an upright RGB Pillow image that replaces the recipe in training.
         eval_transform: The same for validation, test and prediction.
+        cache: Keeps the images on a local disk in a form that loads faster.
 
     Raises:
         FastloadError: If an option is invalid. Faults of the data and the backend are raised by `setup`.
     """
 
     kind = "image"
-    sample_column = "path"
+    suffixes = SUFFIXES
 
     def __init__(
         self,
@@ -66,22 +60,22 @@ class ImageDataModule(BaseDataModule):
         repeats: int = 1,
         transform: Callable[[Any], Any] | None = None,
         eval_transform: Callable[[Any], Any] | None = None,
+        cache: ImageCache | None = None,
         **options: Any,
     ) -> None:
-        super().__init__(backend=backend, batch_size=batch_size, **options)
-        self.source = source
-        self.recipe = ImageRecipe() if recipe is None else recipe
-        if not isinstance(self.recipe, ImageRecipe):
-            raise ConfigError(f"recipe must be an ImageRecipe, not {recipe!r}. A callable goes into transform=.")
-        self.val_split = None if val_split is None else check_number("val_split", val_split, 0, 1, exclusive=True)
-        self.on_error = check_choice("on_error", on_error, ("raise", "skip"))
-        if max_skip_fraction is not None:
-            check_number("max_skip_fraction", max_skip_fraction, 0, 1)
-        self.max_skip_fraction = max_skip_fraction
-        if isinstance(sample_weights, str):
-            check_choice("sample_weights, unless it is an array,", sample_weights, ("balanced",))
-        self.sample_weights = sample_weights
-        self.repeats = check_int("repeats", repeats, 1)
+        super().__init__(
+            source,
+            backend=backend,
+            batch_size=batch_size,
+            recipe=recipe,
+            val_split=val_split,
+            classes=classes,
+            on_error=on_error,
+            max_skip_fraction=max_skip_fraction,
+            sample_weights=sample_weights,
+            repeats=repeats,
+            **options,
+        )
         for name, function in (("transform", transform), ("eval_transform", eval_transform)):
             if function is not None and not callable(function):
                 raise ConfigError(f"{name} must be callable, not {function!r}.")
@@ -90,68 +84,28 @@ class ImageDataModule(BaseDataModule):
                 raise ConfigError(f"transform= replaces the recipe in training, so its {name} would have no effect.")
         self.transform = transform
         self.eval_transform = eval_transform
-        self._index = LazyCatalog(source, SUFFIXES, classes, self.val_split, self._count_as_setup)
+        if cache is not None and not isinstance(cache, ImageCache):
+            raise ConfigError(f'cache must be an ImageCache, such as ImageCache("tiled"), not {cache!r}.')
+        if cache is not None and cache.format == "tiled" and transform is not None:
+            raise ConfigError("transform= needs whole images, so a 'tiled' cache cannot help it. Use 'raw' or 'jpeg'.")
+        self.cache = cache
 
-    @property
-    def classes(self) -> list[str]:
-        return list(self._index.catalog.classes)
-
-    @property
-    def num_classes(self) -> int:
-        return len(self._index.catalog.classes)
-
-    @property
-    def target_kind(self) -> str:
-        return self._index.catalog.target_kind
-
-    def sample_names(self, split: str, ids: np.ndarray) -> list[str]:
-        return [self._index.catalog.splits[split].files.path(index) for index in ids.tolist()]
-
-    @cached_property
-    def _weights(self) -> np.ndarray | None:
-        if self.sample_weights is None:
-            return None
-        targets = self._index.catalog.splits["train"].targets
-        if not isinstance(self.sample_weights, str):
-            return checked_weights(self.sample_weights, len(targets))
-        if targets.ndim > 1 or (targets == UNLABELLED).any():
-            raise ConfigError("sample_weights='balanced' needs exactly one class per sample. Pass an array instead.")
-        return balanced_weights(targets)
-
-    def _splits(self) -> Collection[str]:
-        return self._index.catalog.splits.keys()
+    def fill_cache(self, progress: bool = True) -> dict[str, Filling]:
+        """Fill the cache for every split now, on all cores, instead of during the first epoch."""
+        if self.cache is None:
+            raise ConfigError("There is no cache to fill. Pass cache=ImageCache(...).")
+        tasks = {split: self._task(split) for split in self._splits()}
+        cached = {split: task for split, task in tasks.items() if task.training or task.transform is None}
+        return fill_caches(cached, self.num_workers, progress)
 
     def _task(self, split: str) -> ImageTask:
-        samples, training = self._index.catalog.splits[split], split == "train"
-        if training and self.recipe.mixes and samples.targets.ndim == 1 and (samples.targets == UNLABELLED).any():
-            raise ConfigError("mixup and cutmix mix the targets too, but the train split has unlabelled samples.")
-        transform = self.transform if training else self.eval_transform
-        return ImageTask(samples, self.recipe, training, self.num_classes, self.on_error == "skip", transform)
+        transform = self.transform if split == "train" else self.eval_transform
+        return replace(super()._task(split), transform=transform, cache=self.cache)
 
-    def _fingerprint(self, split: str) -> str:
-        return self._index.catalog.splits[split].fingerprint
+    def _experiment(self) -> dict[str, Any]:
+        return super()._experiment() | {"cache": "none" if self.cache is None else self.cache.pixel_settings}
 
     def _choose_backend(self, device: torch.device) -> tuple[str, str]:
         if device.type == "cuda":
-            return "cpu", "no GPU backend has been verified on a GPU yet; ask for 'dali-gpu' by name to use it"
+            return "cpu", "no GPU backend has been verified on a GPU yet; ask for 'dali-gpu' or 'torch-gpu' by name"
         return "cpu", f"it is the fastest when batches go to {device.type}"
-
-    def _sampling(self) -> dict[str, Any]:
-        return {"weights": self._weights, "repeats": self.repeats}
-
-    def _experiment(self) -> dict[str, Any]:
-        recipe = {f"recipe.{name}": str(value) for name, value in asdict(self.recipe).items()}
-        return {"sample_weights": describe_weights(self._weights), "repeats": self.repeats} | recipe
-
-    def _adopt_classes(self, classes: list[str], target_kind: str) -> bool:
-        return self._index.adopt_classes(classes, target_kind, predicting=self._feeds.keys() == {"predict"})
-
-    def _add_split(self, split: str) -> bool:
-        return split == "predict" and self._index.predict_on_everything()
-
-    def _skip_ledger(self, split: str) -> SkipLedger:
-        return SkipLedger(split, self.max_skip_fraction)
-
-    def _missing_split_hint(self, split: str) -> str:
-        folder = {"val": "Add a val/ folder or pass val_split=. ", "test": "Add a test/ folder. "}.get(split, "")
-        return f'{folder}A mapping such as {{"{split}": path}} names the source of a split.'

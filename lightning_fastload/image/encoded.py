@@ -11,7 +11,7 @@ import numpy as np
 from PIL import Image, UnidentifiedImageError
 
 from lightning_fastload.core.errors import BadFileError
-from lightning_fastload.image.jpeg_header import JpegHeader, exif_orientation, parse_jpeg_header
+from lightning_fastload.image.jpeg.header import JpegHeader, Marks, exif_orientation, parse_jpeg_header
 
 MOST_PIXELS = 500_000_000
 
@@ -41,6 +41,10 @@ class EncodedImage(NamedTuple):
     orientation: int
     jpeg: JpegHeader | None
     """Set if fast decoders can take the file."""
+    marks: Marks | None = None
+    """A cache's index into the JPEG."""
+    pixels: np.ndarray | None = None
+    """A cache's (H, W, 3) pixels, in place of `data`."""
 
     @classmethod
     def inspect(cls, path: str, data: bytes, exif: bool = True) -> "EncodedImage":
@@ -64,11 +68,16 @@ class EncodedImage(NamedTuple):
 
     def stored_pixels(self) -> Image.Image:
         """Decode to RGB. Raises `BadFileError`."""
+        if self.pixels is not None:
+            return Image.fromarray(self.pixels)
         with _opened(self.path, self.data) as image:
             image.load()
             if image.size != self.stored_size:
                 raise ValueError(f"its header says {self.stored_size}, but it decodes to {image.size}")
             return _to_rgb(image)
+
+    def stored_array(self) -> np.ndarray:
+        return np.asarray(self.stored_pixels()) if self.pixels is None else self.pixels
 
     def upright_pixels(self) -> Image.Image:
         image = self.stored_pixels()

@@ -1,5 +1,6 @@
 """What the workers do for a backend that decodes elsewhere: pack a batch's files and crops."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +14,9 @@ from lightning_fastload.image.read import ImageProducer, Reading
 from lightning_fastload.image.task import ImageTask
 from lightning_fastload.runtime.job import Job
 
+# A batch of larger images would take gigabytes of a device's memory.
+_MOST_PIXELS_ON_DEVICE = 1 << 24
+
 
 class Packed(NamedTuple):
     data: NDArray[np.uint8]
@@ -24,6 +28,14 @@ class Packed(NamedTuple):
 
     def files(self) -> list[NDArray[np.uint8]]:
         return [self.data[start:end] for start, end in zip([0, *self.ends], self.ends, strict=False)]
+
+    def sizes(self) -> list[list[int]]:
+        """The width and height that each file is resized to, which for a PPM are its own."""
+        return self.crops[:, 8:10].astype(int).tolist()
+
+
+def is_jpeg(file: NDArray[np.uint8]) -> bool:
+    return bool(file[0] == 0xFF)
 
 
 class Packer(ImageProducer):
@@ -40,7 +52,7 @@ class Packer(ImageProducer):
 
         def render(row: int, image: EncodedImage, crop: Crop) -> None:
             data, crop = image.data, crop.as_stored(image.orientation, image.stored_size)
-            if image.jpeg is None or self._decodes_all:
+            if image.jpeg is None or self._decodes_all or math.prod(image.size) > _MOST_PIXELS_ON_DEVICE:
                 data = b"P6\n%d %d\n255\n" % crop.size + decode_crop(image, crop).tobytes()
                 crop = crop._replace(window=(0, 0, *crop.size), region=(0, 0, *crop.size), bicubic=False)
                 job.lap("decode")

@@ -10,6 +10,7 @@ from lightning_fastload.core.plan import PlannedBatch
 from lightning_fastload.image.crops import Crop, draw_crops
 from lightning_fastload.image.draws import Draws
 from lightning_fastload.image.encoded import EncodedImage
+from lightning_fastload.image.originals import Originals
 from lightning_fastload.image.task import ImageTask
 from lightning_fastload.runtime.job import NO_SAMPLE, Job
 
@@ -28,6 +29,7 @@ class Reading:
         self.ids: list[int] = []
         self.paths: list[str] = []
         self.skipped: list[BadFileError] = []
+        self.warning: str | None = None
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -36,8 +38,16 @@ class Reading:
 class ImageProducer:
     """The base of the producers that image backends run in their workers."""
 
+    caches_crops = False
+    """Whether evaluation goes through the cache, whose crops are exactly those of `decode_crop` and of no other."""
+
     def __init__(self, task: ImageTask) -> None:
         self.task = task
+        self.images = Originals(task.split.files, task.recipe.exif)
+        if task.cache is not None and (task.training or self.caches_crops):
+            from lightning_fastload.image.cache.reader import CachedImages  # It needs POSIX file locks.
+
+            self.images = CachedImages(task, task.cache)
 
     def describe(self, sample_id: int) -> str:
         return self.task.split.files.path(sample_id)
@@ -56,6 +66,7 @@ class ImageProducer:
                     self._substitute(planned.keys[index : index + 1], job, reading, render)
             position += len(group)
         job.working_on(NO_SAMPLE)
+        reading.warning = self.images.warning
         if not reading.ids:
             raise DataError(
                 f"No file of evaluation batch {planned.step} is readable, and a batch cannot be empty. Remove the bad "
@@ -64,20 +75,12 @@ class ImageProducer:
 
     def _fetch(self, ids: list[int], job: Job) -> Iterator[list[EncodedImage | BadFileError]]:
         """The files in groups: large enough to draw crops for at once, small enough to hold in memory."""
-        files = self.task.split.files
-        contents = files.read_many(ids)
         group: list[EncodedImage | BadFileError] = []
         held = 0
-        for sample_id in ids:
-            job.working_on(sample_id)
-            data = next(contents)
-            try:
-                if isinstance(data, BadFileError):
-                    raise data
-                held += len(data)
-                group.append(EncodedImage.inspect(files.path(sample_id), data, self.task.recipe.exif))
-            except BadFileError as error:
-                group.append(error)
+        for image in self.images.fetch(ids, job):
+            group.append(image)
+            if isinstance(image, EncodedImage):
+                held += len(image.data) if image.pixels is None else image.pixels.nbytes
             if held >= _GROUP_BYTES:
                 yield group
                 group, held = [], 0
@@ -85,6 +88,9 @@ class ImageProducer:
             yield group
 
     def _crops(self, images: list[EncodedImage | BadFileError], keys: np.ndarray) -> list[Crop]:
+        if self.images.are_cropped:
+            size = self.task.recipe.shape[::-1]
+            return [Crop((0, 0, *size), (0, 0, *size), size, bicubic=False)] * len(images)
         sizes = [(1, 1) if isinstance(image, BadFileError) else image.size for image in images]
         return draw_crops(self.task.recipe, self.task.training, keys, sizes)
 

@@ -20,9 +20,11 @@ def pillow_filter(bicubic: bool) -> Image.Resampling:
 
 
 def resize(pixels: NDArray[np.uint8], region: Region, size: tuple[int, int], bicubic: bool) -> NDArray[np.uint8]:
-    """Resize `region` of (H, W, 3) pixels to a width and height. The result is read-only."""
+    """Resize `region` of (H, W, 3) pixels to a width and height. The result must not be written to."""
     height, width = pixels.shape[:2]
     left, top, right, bottom = max(0, region[0]), max(0, region[1]), min(width, region[2]), min(height, region[3])
+    if (left, top, right, bottom, *size) == (0, 0, width, height, width, height):
+        return np.ascontiguousarray(pixels).view()
     if simd is None:
         return np.asarray(Image.fromarray(pixels).resize(size, pillow_filter(bicubic), (left, top, right, bottom)))
     options = _options(bicubic)

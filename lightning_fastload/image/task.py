@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from lightning_fastload.core.errors import ConfigError
+from lightning_fastload.image.cache.options import ImageCache
 from lightning_fastload.image.recipe import ImageRecipe
 from lightning_fastload.sources.catalog import Split
 
@@ -18,6 +19,7 @@ class ImageTask:
     skip_bad_files: bool = False
     transform: Callable[[Any], Any] | None = None
     """The user's own, in place of the recipe."""
+    cache: ImageCache | None = None
 
     def __len__(self) -> int:
         return len(self.split)
@@ -26,3 +28,7 @@ class ImageTask:
         if self.transform is not None:
             option = "transform" if self.training else "eval_transform"
             raise ConfigError(f"Backend {backend!r} cannot run {option}=. Use a recipe, or backend 'cpu' or 'pytorch'.")
+
+    def refuse_tiled_cache(self, backend: str) -> None:
+        if self.cache is not None and self.cache.format == "tiled":
+            raise ConfigError(f"Backend {backend!r} cannot use a 'tiled' cache. Use 'raw' or 'jpeg', or backend 'cpu'.")

@@ -41,6 +41,8 @@ class Backend(ABC, Generic[TaskT]):
     """
 
     needs_gpu: ClassVar[bool] = False
+    runs_on_any_device: ClassVar[bool] = False
+    """Whether a backend that is meant for a GPU also takes an explicit `device="cpu"`, for tests and debugging."""
 
     def __init__(self, task: TaskT, settings: Settings) -> None:
         self.task = task

@@ -49,12 +49,14 @@ class BaseDataModule(LightningDataModule, ABC):
         prefetch_batches: How many batches are prepared ahead. By default two per worker, as far as memory allows.
         pin_memory: Whether batches for a CUDA device are copied from page-locked memory.
         side_stream: Whether copies and loading kernels run on a CUDA stream of their own, beside the step.
+        pin_workers: Whether each worker stays on one CPU: physical cores first, near this rank's GPU, and not the
+            trainer's core while there are others. Linux only.
         worker_timeout: Seconds that a worker may spend on one sample before the run stops. None waits forever.
     """
 
     kind: ClassVar[str]
     """The section of the backend registry that this DataModule chooses from."""
-    sample_column: ClassVar[str] = "id"
+    sample_column = "id"
     """What `sample_names` gives, as the heading of a table's column."""
 
     def __init__(
@@ -71,6 +73,7 @@ class BaseDataModule(LightningDataModule, ABC):
         prefetch_batches: int | None = None,
         pin_memory: bool = True,
         side_stream: bool = True,
+        pin_workers: bool = False,
         worker_timeout: float | None = WORKER_TIMEOUT_S,
     ) -> None:
         super().__init__()
@@ -86,6 +89,7 @@ class BaseDataModule(LightningDataModule, ABC):
         self.prefetch_batches = None if prefetch_batches is None else check_int("prefetch_batches", prefetch_batches, 1)
         self.pin_memory = check_flag("pin_memory", pin_memory)
         self.side_stream = check_flag("side_stream", side_stream)
+        self.pin_workers = check_flag("pin_workers", pin_workers)
         if worker_timeout is not None:
             check_number("worker_timeout", worker_timeout, 0, exclusive=True)
         self.worker_timeout = worker_timeout
@@ -236,6 +240,10 @@ class BaseDataModule(LightningDataModule, ABC):
                 stacklevel=2,
             )
 
+    def __str__(self) -> str:
+        # Lightning's own version would start every loader, and LightningCLI calls this for its debug log.
+        return f"{type(self).__name__}(backend={self.backend!r}, batch_size={self.batch_size})"
+
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_settings": None, "_feeds": {}, "_undo": ExitStack()}
 
@@ -320,7 +328,8 @@ class BaseDataModule(LightningDataModule, ABC):
             if name == "auto":
                 name, reason = self._choose_backend(placement.find_device(self.device, trainer, None))
                 log.info("%s: backend 'auto' picked %r: %s", type(self).__name__, name, reason)
-            needs_gpu = registry.load_backend(self.kind, name).needs_gpu
+            backend = registry.load_backend(self.kind, name)
+            needs_gpu = backend.needs_gpu and not (backend.runs_on_any_device and self.device is not None)
             device = placement.find_device(self.device, trainer, name if needs_gpu else None)
             ranks = placement.find_ranks(trainer)
             workers = self.num_workers
@@ -337,6 +346,7 @@ class BaseDataModule(LightningDataModule, ABC):
                 worker_timeout=self.worker_timeout,
                 local_rank=ranks.local_rank,
                 local_ranks=ranks.local_ranks,
+                worker_cpus=placement.find_worker_cpus(workers, ranks, device, trainer) if self.pin_workers else [],
             )
         return self.resolved_backend, self._settings
 

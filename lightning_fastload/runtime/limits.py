@@ -19,12 +19,15 @@ def usable_cores(local_ranks: int = 1) -> int:
 
 
 def share_of_cores(machine: int, affinity: int, quota: float, environ: Mapping[str, str], local_ranks: int) -> int:
-    # A scheduler's task has its own affinity and grant, which the ranks that it starts (as torchrun does) share.
-    tasks = _leading_number(environ, "SLURM_STEP_TASKS_PER_NODE", "OMPI_COMM_WORLD_LOCAL_SIZE") or 1
-    ranks_per_task = max(1, local_ranks / tasks)
+    ranks_per_task = max(1, local_ranks / tasks_per_node(environ))
     per_node = min(machine, quota, _leading_number(environ, "SLURM_CPUS_ON_NODE") or math.inf)
     per_task = min(affinity, _leading_number(environ, "SLURM_CPUS_PER_TASK") or math.inf)
     return max(1, round(min(per_node / local_ranks, per_task / ranks_per_task) - 0.01))
+
+
+def tasks_per_node(environ: Mapping[str, str]) -> int:
+    """A scheduler's task has its own affinity and grant, which the ranks that it starts (as torchrun does) share."""
+    return _leading_number(environ, "SLURM_STEP_TASKS_PER_NODE", "OMPI_COMM_WORLD_LOCAL_SIZE") or 1
 
 
 def auto_workers(cores: int) -> int:

@@ -1,4 +1,4 @@
-"""Which rank this process is, and which device it feeds."""
+"""Which rank this process is, and which device it feeds, and where its workers run."""
 
 import os
 from collections.abc import Mapping
@@ -9,6 +9,7 @@ import torch.distributed as dist
 from lightning.pytorch import Trainer
 
 from lightning_fastload.core.errors import BackendUnavailableError, ConfigError, DataError
+from lightning_fastload.runtime import limits, topology
 
 
 class Ranks(NamedTuple):
@@ -61,6 +62,33 @@ def find_device(requested: str | torch.device | None, trainer: Trainer | None, g
         own = None if trainer is None else trainer.strategy.root_device
         return own if own is not None and own.type == "cuda" else torch.device("cuda", torch.cuda.current_device())
     return device
+
+
+def find_worker_cpus(
+    workers: int, ranks: Ranks, device: torch.device, trainer: Trainer | None
+) -> list[tuple[int, ...]]:
+    """The CPUs to pin each of this rank's workers to."""
+    if not hasattr(os, "sched_setaffinity"):
+        raise ConfigError("pin_workers=True needs Linux. Leave it unset on this system.")
+    cores = topology.read_cores()
+    tasks = limits.tasks_per_node(os.environ)
+    # Tasks that a scheduler has bound to cores of their own need not share them with each other.
+    bound = tasks > 1 and tasks * sum(len(core.cpus) for core in cores) <= (os.cpu_count() or 1)
+    sharing = max(1, ranks.local_ranks // tasks) if bound else ranks.local_ranks
+    own = ranks.local_rank % sharing
+    nodes: list[int | None] = [None] * sharing
+    if device.type == "cuda" and sharing == 1:
+        nodes = [_node_of_gpu(device.index)]
+    elif device.type == "cuda" and trainer is not None and len(trainer.device_ids) == sharing:
+        nodes = [_node_of_gpu(index) for index in trainer.device_ids]
+    return topology.place_workers(topology.share_cores(cores, nodes)[own], workers)
+
+
+def _node_of_gpu(index: int) -> int | None:
+    gpu = torch.cuda.get_device_properties(index)
+    if not hasattr(gpu, "pci_bus_id"):  # Older releases of torch do not tell.
+        return None
+    return topology.node_of_pci_device(f"{gpu.pci_domain_id:04x}:{gpu.pci_bus_id:02x}:{gpu.pci_device_id:02x}.0")
 
 
 def check_ranks_agree(description: Mapping[str, Any]) -> None:

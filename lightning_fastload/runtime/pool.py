@@ -6,7 +6,7 @@ import select
 import warnings
 import weakref
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -52,8 +52,15 @@ class Ticket:
 class WorkerPool:
     """Runs jobs in worker processes. It has no thread of its own: it acts only while it is called."""
 
-    def __init__(self, size: int, timeout: float | None, pin: Callable[[Memory], None] | None = None) -> None:
+    def __init__(
+        self,
+        size: int,
+        timeout: float | None,
+        pin: Callable[[Memory], None] | None = None,
+        cpus: Sequence[tuple[int, ...]] = (),
+    ) -> None:
         self.size = size
+        self._cpus = cpus
         self._timeout = timeout
         self._arena = Arena()
         status_bytes = size * protocol.STATUS_ROW_BYTES
@@ -172,6 +179,8 @@ class WorkerPool:
     def _start(self, worker: int) -> None:
         self._status[worker, [protocol.HEARTBEAT, protocol.SAMPLE_ID]] = 0, NO_SAMPLE
         process = self._processes[worker] = WorkerProcess(worker, self._arena.descriptor)
+        if self._cpus:
+            os.sched_setaffinity(process.pid, self._cpus[worker])
         self._by_descriptor[process.replies] = worker
         self._poll.register(process.replies, select.POLLIN)
         for ticket in self._queues[worker]:

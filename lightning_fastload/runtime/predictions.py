@@ -15,6 +15,7 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning_fastload.core.checks import check_int, check_number
 from lightning_fastload.core.errors import ConfigError
 from lightning_fastload.runtime import lightning_internals, placement
+from lightning_fastload.runtime.batch import Batch
 from lightning_fastload.runtime.datamodule import BaseDataModule
 from lightning_fastload.runtime.loader import Loader
 
@@ -27,7 +28,7 @@ class PredictionWriter(Callback):
 
     The first column names the sample. For classes, `label` and `score` follow, then `label_2`, `score_2` and so on.
     For several labels, `label` lists those above the threshold, separated by "|", and each class has a column
-    `score_<class>`. For regression each target has a column.
+    `score_<class>`. For regression each target has a column. The scores of a video's clips are averaged.
 
     Args:
         path: The file to write. It appears only once it is complete.
@@ -63,16 +64,15 @@ class PredictionWriter(Callback):
         data, loader = _data_and_loader(trainer)
         if loader.latest is None or loader.filler:
             return
-        # Where bad files were left out, the batch knows better than the plan.
-        ids = (
-            loader.latest.planned.ids if loader.latest.weight == len(loader.latest.planned) else batch.ids.cpu().numpy()
-        )
+        # Where bad files were left out, or several clips share a video's id, the batch knows better than the plan.
+        ids = batch.ids.cpu().numpy() if isinstance(batch, Batch) and hasattr(batch, "ids") else loader.latest.planned.ids
         logits = _checked_logits(outputs, len(ids), len(data.classes))
-        if data.target_kind == "class":
-            scores, labels = logits.softmax(1).topk(min(self.top_k, logits.shape[1]))
-            self._parts.append((ids, scores.cpu().numpy(), labels.cpu().numpy()))
-        else:
+        if data.target_kind != "class":
             self._parts.append((ids, (logits.sigmoid() if data.target_kind == "multilabel" else logits).cpu().numpy()))
+        elif getattr(data, "eval_clips", 1) > 1:
+            self._parts.append((ids, logits.softmax(1).cpu().numpy()))  # The likeliest classes are the average's.
+        else:
+            self._parts.append((ids, *self._likeliest(logits.softmax(1))))
 
     def on_predict_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         parts, self._parts = self._parts, []
@@ -80,9 +80,18 @@ class PredictionWriter(Callback):
             parts = [part for of_rank in placement.gather(parts) for part in of_rank]
         if trainer.is_global_zero and parts:
             ids, *columns = (np.concatenate(column) for column in zip(*parts, strict=True))
-            ids, rows = np.unique(ids, return_index=True)
-            self._write(list(self._table(_data_and_loader(trainer)[0], ids, *(column[rows] for column in columns))))
+            data, order = _data_and_loader(trainer)[0], ids.argsort(kind="stable")
+            ids, starts, counts = np.unique(ids[order], return_index=True, return_counts=True)
+            if len(columns) > 1:
+                columns = [column[order[starts]] for column in columns]
+            else:
+                means = np.add.reduceat(columns[0][order], starts) / counts[:, None]
+                columns = self._likeliest(torch.from_numpy(means)) if data.target_kind == "class" else [means]
+            self._write(list(self._table(data, ids, *columns)))
         trainer.strategy.barrier()
+
+    def _likeliest(self, scores: torch.Tensor) -> list[np.ndarray]:
+        return [each.cpu().numpy() for each in scores.topk(min(self.top_k, scores.shape[1]))]
 
     def _table(
         self, data: BaseDataModule, ids: np.ndarray, scores: np.ndarray, labels: np.ndarray | None = None

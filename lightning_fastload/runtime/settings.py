@@ -1,6 +1,7 @@
 """What a backend is told about the run, once every "auto" is resolved."""
 
-from dataclasses import dataclass
+import os
+from dataclasses import dataclass, field
 from functools import partial
 
 import torch
@@ -30,6 +31,8 @@ class Settings:
     worker_timeout: float | None
     local_rank: int = 0
     local_ranks: int = 1
+    worker_cpus: list[tuple[int, ...]] = field(default_factory=list)
+    """The CPUs that each worker is to stay on. Empty unless the user asked for pinning."""
     _pool: WorkerPool | None = None
 
     @classmethod
@@ -42,8 +45,13 @@ class Settings:
         """The worker processes, started on first use."""
         if self._pool is None:
             pin = partial(pin_in_place, device=self.device) if self.pin_memory else None
-            self._pool = WorkerPool(self.workers, self.worker_timeout, pin)
+            self._pool = WorkerPool(self.workers, self.worker_timeout, pin, self.worker_cpus)
         return self._pool
+
+    def confine_to_worker_cpus(self) -> None:
+        """Keep the calling thread, and those that it starts, off the trainer's core if workers are pinned."""
+        if self.worker_cpus:
+            os.sched_setaffinity(0, {cpu for cpus in self.worker_cpus for cpu in cpus})
 
     def worker_pids(self) -> list[int]:
         return [] if self._pool is None else self._pool.pids()

@@ -3,6 +3,7 @@
 import os
 import shutil
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import torch
@@ -73,6 +74,7 @@ class TorchPrefetcher:
             prefetch_factor=per_worker,
             persistent_workers=workers > 0,
             pin_memory=settings.pin_memory,
+            worker_init_fn=partial(_stay_on, settings.worker_cpus) if settings.worker_cpus else None,
             timeout=(settings.worker_timeout or 0) if workers else 0,
             generator=torch.Generator(),  # Otherwise each pass would draw from the generator that the model uses.
         )
@@ -100,6 +102,10 @@ class TorchPrefetcher:
             return next(self._iterator, None)
         except RuntimeError as error:
             raise WorkerError(f"{error}. Backend 'cpu' replaces lost workers and names the sample at fault.") from error
+
+
+def _stay_on(cpus: list[tuple[int, ...]], worker: int) -> None:
+    os.sched_setaffinity(0, cpus[worker])
 
 
 def _unchanged(item: Any) -> Any:

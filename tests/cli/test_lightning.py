@@ -31,7 +31,12 @@ def fit(source, backend="cpu"):
 
 def test_the_image_configs_differ_only_in_the_backend():
     configs = [yaml.safe_load(path.read_text()) for path in CONFIGS.glob("image_*.yaml")]
-    assert {config["data"]["init_args"].pop("backend") for config in configs} >= {"cpu", "dali-cpu", "dali-gpu", "pytorch"}
+    assert {config["data"]["init_args"].pop("backend") for config in configs} >= {
+        "cpu",
+        "dali-cpu",
+        "dali-gpu",
+        "pytorch",
+    }
     assert all(config == configs[0] for config in configs)
 
 
@@ -52,7 +57,9 @@ def test_a_checkpoint_validates_tests_and_predicts_on_new_folders(photos, capsys
     assert main(["validate", *saved]) == main(["test", *saved, "--data.source=only_owls"]) == 0
     assert "test_accuracy" in capsys.readouterr().out
     shutil.copytree(photos / "val" / "cat", "new/from/the/camera")
-    assert main(["predict", *saved, "--data.source=new", "--trainer.callbacks+=lightning_fastload.PredictionWriter"]) == 0
+    assert (
+        main(["predict", *saved, "--data.source=new", "--trainer.callbacks+=lightning_fastload.PredictionWriter"]) == 0
+    )
     rows = list(csv.DictReader(Path("predictions.csv").read_text().splitlines()))
     assert len(rows) == 5
     assert {row["label"] for row in rows} <= {"cat", "dog", "owl"}
@@ -61,3 +68,19 @@ def test_a_checkpoint_validates_tests_and_predicts_on_new_folders(photos, capsys
 def test_a_users_mistake_is_one_line_and_a_failing_status(capsys):
     assert fit("nowhere") == 1
     assert capsys.readouterr().err.splitlines()[-1].endswith("nowhere does not exist.")
+
+
+def test_yaml_builds_mappings_manifests_caches_and_common_options(photos):
+    rows = (f"{path.relative_to(photos)},{path.parent.name}\n" for path in sorted(photos.glob("val/*/*")))
+    Path("held out.csv").write_text("file,animal\n" + "".join(rows))
+    table = {"source": "held out.csv", "root": str(photos), "path_column": "file", "label_columns": "animal"}
+    options = {
+        "source": {"train": str(photos / "train"), "val": {"class_path": "lightning_fastload.Manifest", "init_args": table}},
+        "cache": {"format": "raw", "dir": "cached", "short_side": 40},
+        "sample_weights": "balanced",
+        "pin_workers": True,
+        "eval_batch_size": 5,
+    }
+    Path("data.yaml").write_text(yaml.safe_dump({"data": {"init_args": options}}))
+    assert main(["fit", f"--config={CONFIGS}/image_cpu.yaml", "--config=data.yaml", *SMALLER]) == 0
+    assert sorted(path.name.split("-")[1] for path in Path("cached").glob("v1-*")) == ["crops", "raw"]

@@ -13,7 +13,7 @@ import pytest
 import torch
 from lightning.pytorch.callbacks import ModelCheckpoint
 
-from tests.support.trainers import Recorder, quiet_trainer
+from tests.support.trainers import Recorder, device_for, quiet_trainer
 
 
 def digest(tensors):
@@ -57,7 +57,8 @@ class LoaderContract:
         made = []
 
         def make(**options):
-            made.append(build(**({"backend": backend, "batch_size": 4, "num_workers": 1, "seed": 3} | options)))
+            options = {"backend": backend, "batch_size": 4, "num_workers": 1, "seed": 3} | options
+            made.append(build(**device_for(options["backend"]) | options))
             return made[-1]
 
         yield make

@@ -23,7 +23,9 @@ backends = pytest.mark.parametrize("backend", ["cpu", pytest.param("dali-cpu", m
 def train(photos, tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(EXAMPLES)
     monkeypatch.chdir(tmp_path)
-    return lambda flags, backend: import_module("train_image").main(shlex.split(flags.format(data=photos, backend=backend)))
+    return lambda flags, backend: import_module("train_image").main(
+        shlex.split(flags.format(data=photos, backend=backend))
+    )
 
 
 @backends
@@ -34,7 +36,11 @@ def test_nvidias_command(train, backend):
     widening = model.network.layer3[0].conv3
     assert widening.weight.std().item() == pytest.approx((2 / widening.in_channels) ** 0.5, rel=0.05)
     (group, *_) = trainer.optimizers[0].param_groups
-    assert (type(trainer.optimizers[0]).__name__, group["momentum"], group["initial_lr"]) == ("SGD", 0.9, 0.1 * 11 / 256)
+    assert (type(trainer.optimizers[0]).__name__, group["momentum"], group["initial_lr"]) == (
+        "SGD",
+        0.9,
+        0.1 * 11 / 256,
+    )
     assert (data.recipe.color_jitter, data.recipe.train_interpolation) == (0.4, "random")
 
 

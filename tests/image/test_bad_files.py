@@ -9,6 +9,7 @@ import torch
 
 from lightning_fastload import FastloadError, ImageDataModule, ImageRecipe
 from tests.support.images import IMAGE_BACKENDS, grey_level_errors, joined, load_all, photo
+from tests.support.trainers import device_for
 
 SMALL = ImageRecipe(32, dtype="uint8")
 
@@ -66,7 +67,7 @@ def test_a_bad_file_raises_with_its_path(spoil, backend, damage):
 @pytest.mark.parametrize("backend", IMAGE_BACKENDS)
 def test_the_batches_before_a_bad_file_arrive(spoil, backend):
     root, _ = spoil("val", [b""])
-    data = ImageDataModule(root, backend=backend, batch_size=1, num_workers=1)
+    data = ImageDataModule(root, backend=backend, batch_size=1, num_workers=1, **device_for(backend))
     batches = iter(data.val_dataloader())
     assert next(batches).ids.tolist() == [0]
     with pytest.raises(FastloadError, match="empty"):
@@ -94,7 +95,9 @@ def test_training_substitutes_the_same_samples_on_every_backend(spoil, photos, b
 @pytest.mark.parametrize("backend", IMAGE_BACKENDS)
 def test_evaluation_leaves_bad_files_out_and_says_so(spoil, photos, backend, caplog):
     root, bad = spoil("val", list(DAMAGE.values()))
-    data = ImageDataModule(root, backend=backend, recipe=SMALL, on_error="skip", batch_size=4, num_workers=0)
+    data = ImageDataModule(
+        root, backend=backend, recipe=SMALL, on_error="skip", batch_size=4, num_workers=0, **device_for(backend)
+    )
     loader = data.val_dataloader()
     batches = list(loader)
     ids = joined(batches, "ids")
@@ -133,7 +136,7 @@ def test_a_file_that_vanishes_after_indexing_is_a_bad_file(spoil):
 @pytest.mark.parametrize(("kind", "side"), [("JPEG", 60_000), ("PNG", 25_000), ("PNG", 1_000_000)])
 def test_an_image_past_the_pixel_limit_is_refused_from_its_header(backend, kind, side, tmp_path):
     (tmp_path / "huge.jpg").write_bytes(claiming_size(kind, side))
-    data = ImageDataModule(tmp_path, backend=backend, num_workers=0)
+    data = ImageDataModule(tmp_path, backend=backend, num_workers=0, **device_for(backend))
     loader = data.train_dataloader()
     tracemalloc.start()
     with pytest.raises(FastloadError, match=r"huge\.jpg.*limit.*500,000,000"):

@@ -157,3 +157,7 @@ def test_albumentations_follows_the_plan_although_it_has_generators_of_its_own(p
 def test_an_error_in_a_transform_names_the_file(photos):
     with pytest.raises(FastloadError, match=r"(?s)ZeroDivisionError while loading .*cat/000\.jpg.*Traceback"):
         load_all(photos, "val", eval_transform=lambda image: 1 / 0)
+
+
+def test_printing_it_reads_nothing():
+    assert str(ImageDataModule("nowhere", backend="cpu")) == "ImageDataModule(backend='cpu', batch_size=32)"

@@ -11,7 +11,7 @@ from lightning_fastload.core.errors import BadFileError
 from lightning_fastload.image.crops import Crop
 from lightning_fastload.image.decode import decode_crop
 from lightning_fastload.image.encoded import EncodedImage
-from lightning_fastload.image.jpeg_header import exif_orientation, parse_jpeg_header
+from lightning_fastload.image.jpeg.header import exif_orientation, parse_jpeg_header
 from tests.support.images import photo
 
 seeded = settings(deadline=None, derandomize=True, max_examples=600)

@@ -52,7 +52,10 @@ def one_process(kind, folder, checkpoint=None):
 
 def check_training_and_validation(kind, folder, ranks):
     results = [rank["-".join(kind)] for rank in ranks]
-    steps = [sorted(index for ids, _ in step for index in ids) for step in zip(*(each["train"] for each in results), strict=True)]
+    steps = [
+        sorted(index for ids, _ in step for index in ids)
+        for step in zip(*(each["train"] for each in results), strict=True)
+    ]
     alone = one_process(kind, folder)
     # Each epoch has four steps, of which the last two may be evened out.
     assert steps[:2] + steps[4:6] == alone[:2] + alone[4:6]
@@ -70,9 +73,9 @@ def check_everything(folder, ranks):
         assert [each["resumed"] for each in results] == [each["train"][5:] for each in results]
         assert one_process(kind, folder, folder / "-".join(kind) / "step=5.ckpt") == alone[5:]
         rows = list(csv.reader((folder / f"{'-'.join(kind)}.csv").read_text().splitlines()))[1:]
-        classes = ["cat", "dog", "owl"] if kind.name == "image" else "012"
+        classes = ["cat", "dog", "owl"] if kind.has_files else "012"
         assert [row[1] for row in rows[:EVALUATED]] == [classes[index % 3] for index in range(EVALUATED)]
-        assert len(rows) == EVALUATED
+        assert len(rows) == EVALUATED + (22 if kind.name == "graph" else 0)  # A graph predicts all its nodes.
 
     for rank in ranks:
         assert (len(rank["few"]["train"]), rank["few"]["logged_epoch"]) == (1, 1.0)

@@ -12,6 +12,7 @@ import numpy as np
 import psutil
 import pytest
 import torch
+from PIL import Image
 
 from lightning_fastload import DatasetDataModule, FastloadError, FastloadWarning, ImageDataModule, ImageRecipe
 from lightning_fastload.runtime.slots import MOST_LEASES
@@ -61,14 +62,16 @@ def test_a_batch_that_keeps_killing_workers_raises_and_names_its_samples():
         list(loader)
 
 
-def test_a_stuck_worker_raises_and_names_what_it_was_reading(photos, tmp_path):
-    folder = shutil.copytree(photos / "val", tmp_path / "val")
-    data = ImageDataModule({"val": folder}, num_workers=1, batch_size=4, recipe=ImageRecipe(8), worker_timeout=1)
-    next(iter(IMAGES.build(photos).val_dataloader()))  # Compiling the kernels must not pass for being stuck.
+def test_a_stuck_worker_raises_and_names_what_it_was_reading(photos):
+    stuck_size = Image.open(photos / "val" / "owl" / "005.jpg").size
+
+    def transform(image):
+        time.sleep(60 * (image.size == stuck_size))
+        return np.zeros(1)
+
+    data = ImageDataModule(photos, num_workers=1, batch_size=4, eval_transform=transform, worker_timeout=3)
     loader = data.val_dataloader()
-    (folder / "owl" / "005.jpg").unlink()
-    os.mkfifo(folder / "owl" / "005.jpg")
-    with pytest.raises(FastloadError, match=r"no progress for 1 s while loading \S*owl/005\.jpg"):
+    with pytest.raises(FastloadError, match=r"no progress for 3 s while loading \S*owl/005\.jpg"):
         list(loader)
     data.teardown()
 
@@ -137,7 +140,15 @@ def test_nothing_outlives_the_trainer(photos, ending):
 
 
 def test_with_little_shared_memory_and_the_spawn_method(photos):
-    small = ["unshare", "--map-root-user", "--mount", "sh", "-c", 'mount -t tmpfs -o size=4m tmpfs /dev/shm && exec "$@"', "sh"]
+    small = [
+        "unshare",
+        "--map-root-user",
+        "--mount",
+        "sh",
+        "-c",
+        'mount -t tmpfs -o size=4m tmpfs /dev/shm && exec "$@"',
+        "sh",
+    ]
     if not shutil.which("unshare") or subprocess.run([*small, "true"], capture_output=True).returncode:
         pytest.skip("cannot mount a private /dev/shm")
     with start("cramped_loading", photos, prefix=small) as process:

@@ -31,12 +31,16 @@ def images(source, **options):
 @every_kind
 def test_one_row_per_sample_in_index_order(kind, photos, tmp_path):
     header, *rows = predict(kind.build(photos), favour_id(kind), tmp_path / "new" / "out.csv", top_k=2)
-    assert header == [{"image": "path", "dataset": "id", "graph": "node"}[kind.name], "label", "score", "label_2", "score_2"]
-    paths = sorted(map(str, (photos / "val").rglob("*.jpg")))
-    names, classes = (paths, ["cat", "dog", "owl"]) if kind.name == "image" else (list(map(str, range(14))), "012")
+    assert header == [{"dataset": "id", "graph": "node"}.get(kind.name, "path"), "label", "score", "label_2", "score_2"]
+    paths = sorted(map(str, (kind.root(photos) / "val").rglob("*.*")))
+    names, classes = (paths, ["cat", "dog", "owl"]) if kind.has_files else (list(map(str, range(14))), "012")
     assert [row[:2] for row in rows[:14]] == [[name, classes[index % 3]] for index, name in enumerate(names)]
     expected = torch.tensor([2.2, 0.1, 0.0]).softmax(0)
-    assert (float(rows[0][2]), rows[0][3], float(rows[0][4])) == (pytest.approx(expected[0]), classes[1], pytest.approx(expected[1]))
+    assert (float(rows[0][2]), rows[0][3], float(rows[0][4])) == (
+        pytest.approx(expected[0]),
+        classes[1],
+        pytest.approx(expected[1]),
+    )
 
 
 def test_text_stays_text_and_a_skipped_file_shifts_nothing(photos, tmp_path):

@@ -19,7 +19,9 @@ class OneCycle(Recorder):
     def configure_optimizers(self):
         optimizer = super().configure_optimizers()
         steps = self.trainer.estimated_stepping_batches + 20
-        return [optimizer], [{"scheduler": torch.optim.lr_scheduler.OneCycleLR(optimizer, 0.1, steps), "interval": "step"}]
+        return [optimizer], [
+            {"scheduler": torch.optim.lr_scheduler.OneCycleLR(optimizer, 0.1, steps), "interval": "step"}
+        ]
 
 
 class SaveEverywhere(Callback):
@@ -111,7 +113,15 @@ def test_after_repeated_interruptions(photos, tmp_path, how):
     for after in (2, 4, 5):
         model = Interrupted(IMAGES.note, after, how)
         with pytest.raises((SystemExit, InterruptedError)):
-            fit(IMAGES, IMAGES.build(photos, num_workers=1), checkpoint, model, callbacks=[OnExceptionCheckpoint(tmp_path)], enable_checkpointing=True, default_root_dir=tmp_path)
+            fit(
+                IMAGES,
+                IMAGES.build(photos, num_workers=1),
+                checkpoint,
+                model,
+                callbacks=[OnExceptionCheckpoint(tmp_path)],
+                enable_checkpointing=True,
+                default_root_dir=tmp_path,
+            )
         seen, checkpoint = seen + model.seen["train"], tmp_path / "on_exception.ckpt"
     assert seen + fit(IMAGES, IMAGES.build(photos), checkpoint) == fit(IMAGES, IMAGES.build(photos))
 
@@ -121,7 +131,10 @@ def test_a_checkpoint_saved_by_hand_after_max_steps(photos, tmp_path):
     trainer.fit(OneCycle(IMAGES.note), datamodule=IMAGES.build(photos))
     trainer.save_checkpoint(tmp_path / "last.ckpt")
     longer = {"max_epochs": -1, "max_steps": 15}
-    assert fit(IMAGES, IMAGES.build(photos), tmp_path / "last.ckpt", **longer) == fit(IMAGES, IMAGES.build(photos), **longer)[4:]
+    assert (
+        fit(IMAGES, IMAGES.build(photos), tmp_path / "last.ckpt", **longer)
+        == fit(IMAGES, IMAGES.build(photos), **longer)[4:]
+    )
 
 
 @pytest.fixture(scope="module")
@@ -144,7 +157,11 @@ def test_a_state_from_a_later_release_is_refused(photos):
 
 @pytest.mark.parametrize(
     ("change", "message"),
-    [({"batch_size": 5}, r"global batch \(4, now 5\)"), ({"seed": 4}, r"seed \(3, now 4\)"), ({"repeats": 2}, "repeats")],
+    [
+        ({"batch_size": 5}, r"global batch \(4, now 5\)"),
+        ({"seed": 4}, r"seed \(3, now 4\)"),
+        ({"repeats": 2}, "repeats"),
+    ],
 )
 def test_a_changed_option_is_named(photos, checkpoint, change, message):
     with pytest.warns(FastloadWarning, match=message):
@@ -165,6 +182,9 @@ def test_a_moved_dataset_is_the_same_but_a_changed_one_is_named(photos, checkpoi
 
 def test_evaluation_takes_the_checkpoints_class_map(photos, checkpoint, tmp_path):
     shutil.copytree(photos / "val" / "owl", tmp_path / "owl")
-    model, data = Recorder(lambda batch: batch.targets.tolist()), ImageDataModule({"test": tmp_path}, recipe=RECIPE, num_workers=0)
+    model, data = (
+        Recorder(lambda batch: batch.targets.tolist()),
+        ImageDataModule({"test": tmp_path}, recipe=RECIPE, num_workers=0),
+    )
     quiet_trainer().test(model, datamodule=data, ckpt_path=checkpoint, verbose=False)
     assert model.seen["test"] == [[2, 2, 2, 2]]

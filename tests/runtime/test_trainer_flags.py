@@ -48,8 +48,8 @@ def test_bfloat16(kind, photos, precision, dtype):
     model = Recorder(lambda batch: batch)
     quiet_trainer(max_steps=1, precision=precision).fit(model, datamodule=kind.build(photos))
     (batch,) = model.seen["train"]
-    if kind.name == "image":
-        assert (batch.images.dtype, batch.targets.dtype, len(batch.paths)) == (dtype, torch.int64, 4)
+    if kind.has_files:
+        assert (batch[0].dtype, batch.targets.dtype, len(batch.paths)) == (dtype, torch.int64, 4)
     else:
         assert (batch["noise"] if kind.name == "dataset" else batch.features).dtype == dtype
 
@@ -92,7 +92,9 @@ def test_fitting_without_a_validation_split(photos):
 
 def test_loaders_passed_by_hand_follow_lightnings_epochs(photos):
     model = Recorder(IMAGES.note)
-    quiet_trainer(max_epochs=2).fit(model, IMAGES.build(photos).train_dataloader(), IMAGES.build(photos).val_dataloader())
+    quiet_trainer(max_epochs=2).fit(
+        model, IMAGES.build(photos).train_dataloader(), IMAGES.build(photos).val_dataloader()
+    )
     assert model.seen == fit(IMAGES, photos)
 
 

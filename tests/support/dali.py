@@ -6,6 +6,6 @@ def operators_of(dali, pipeline):
         "gpu": dali.backend.RegisteredGPUOps(),
         "mixed": dali.backend.RegisteredMixedOps(),
     }
-    operators = {(type(each._op).schema_name, each._op.device) for each in pipeline._ops}
+    operators = {(getattr(each._op, "schema_name", "ExternalSource"), each._op.device) for each in pipeline._ops}
     assert {(name, device) for name, device in operators if name not in registries[device]} == set()
     return operators

@@ -6,10 +6,12 @@ import torch
 from PIL import Image
 
 from lightning_fastload import ImageDataModule
+from tests.support.trainers import device_for
 
 IMAGE_BACKENDS = [
     "cpu",
     "pytorch",
+    "torch-gpu",
     pytest.param("dali-cpu", marks=pytest.mark.dali),
     pytest.param("dali-gpu", marks=[pytest.mark.dali, pytest.mark.gpu]),
 ]
@@ -39,7 +41,9 @@ def write_photos(folder, count, classes=("cat", "dog", "owl"), seed=0):
 
 def load_all(source, split="train", **options):
     """One epoch's batches."""
-    data = ImageDataModule(source, **({"num_workers": 0, "batch_size": 8} | options))
+    data = ImageDataModule(
+        source, **{"num_workers": 0, "batch_size": 8} | device_for(options.get("backend", "")) | options
+    )
     try:
         return list(getattr(data, f"{split}_dataloader")())
     finally:

@@ -5,9 +5,10 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 
-from lightning_fastload import DatasetDataModule, Graph, GraphDataModule, ImageDataModule, ImageRecipe
+from lightning_fastload import DatasetDataModule, Graph, GraphDataModule, ImageDataModule, ImageRecipe, VideoDataModule
 from tests.contract.suite import digest
 from tests.support.datasets import Noisy
+from tests.video.samples import videos_like
 
 RECIPE = ImageRecipe(16, color_jitter=0.3, re_prob=0.5)
 
@@ -18,11 +19,20 @@ class Kind(NamedTuple):
     name: str
     backend: str
 
+    @property
+    def has_files(self):
+        return self.name in ("image", "video")
+
+    def root(self, folder):
+        return videos_like(folder) if self.name == "video" else folder
+
     def build(self, folder, evaluated=14, **options):
         options = {"backend": self.backend, "batch_size": 4, "num_workers": 0, "seed": 3} | options
         splits = ("val", "test", "predict")
-        if self.name == "image":
-            source = {"train": folder / "train"} | dict.fromkeys(splits, folder / "val")
+        if self.has_files:
+            source = {"train": self.root(folder) / "train"} | dict.fromkeys(splits, self.root(folder) / "val")
+            if self.name == "video":
+                return VideoDataModule(source, recipe=RECIPE, frames=2, stride=2, **options)
             return ImageDataModule(source, recipe=RECIPE, **options)
         if self.name == "dataset":
             return DatasetDataModule({"train": Noisy(22)} | dict.fromkeys(splits, Noisy(evaluated)), **options)
@@ -36,14 +46,14 @@ class Kind(NamedTuple):
     def ids(self, batch):
         if self.name == "graph":
             return (batch[1] if self.backend.startswith("dgl") else batch.n_id[: batch.batch_size]).tolist()
-        return (batch.ids if self.name == "image" else batch["id"]).tolist()
+        return (batch.ids if self.has_files else batch["id"]).tolist()
 
     def note(self, batch):
         """The samples and, where the plan decides it, the content."""
         if self.backend.startswith("dgl"):
             return [self.ids(batch), ""]
-        content = {"image": lambda: batch.images, "dataset": lambda: batch["noise"], "graph": lambda: batch.x}
-        return [self.ids(batch), digest([content[self.name]()])]
+        content = batch[0] if self.has_files else batch["noise"] if self.name == "dataset" else batch.x
+        return [self.ids(batch), digest([content])]
 
     @property
     def marks(self):
@@ -59,5 +69,8 @@ KINDS = [
     Kind("dataset", "pytorch"),
     Kind("graph", "cpu"),
     Kind("graph", "dgl-cpu"),
+    Kind("video", "cpu"),
 ]
-every_kind = pytest.mark.parametrize("kind", [pytest.param(kind, id="-".join(kind), marks=kind.marks) for kind in KINDS])
+every_kind = pytest.mark.parametrize(
+    "kind", [pytest.param(kind, id="-".join(kind), marks=kind.marks) for kind in KINDS]
+)

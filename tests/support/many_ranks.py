@@ -76,14 +76,19 @@ def main(folder, strategy, devices, nodes, accelerator):
         whole.fit(model, datamodule=data(kind, num_workers=int(kind == IMAGES)))
         results[name] = summary(model, whole.callback_metrics)
         model = Scores(kind)
-        trainer(max_epochs=2, limit_val_batches=0).fit(model, datamodule=data(kind), ckpt_path=folder / name / "step=5.ckpt")
+        trainer(max_epochs=2, limit_val_batches=0).fit(
+            model, datamodule=data(kind), ckpt_path=folder / name / "step=5.ckpt"
+        )
         results[name]["resumed"] = model.seen["train"]
         trainer(callbacks=[PredictionWriter(folder / f"{name}.csv")]).predict(model, datamodule=data(kind))
 
     rank, dataset = whole.global_rank, KINDS[3]
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        model, few = Scores(dataset), DatasetDataModule(dict.fromkeys(("train", "val", "predict"), Noisy(1)), num_workers=0)
+        model, few = (
+            Scores(dataset),
+            DatasetDataModule(dict.fromkeys(("train", "val", "predict"), Noisy(1)), num_workers=0),
+        )
         (short := trainer(max_epochs=1)).fit(model, datamodule=few)
         results["few"] = summary(model, short.callback_metrics) | {"warnings": [str(each.message) for each in caught]}
         trainer(callbacks=[PredictionWriter(folder / "few.csv")]).predict(model, datamodule=few)

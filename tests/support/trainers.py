@@ -17,6 +17,13 @@ def quiet_trainer(**options):
     return L.Trainer(**(defaults | options))
 
 
+def device_for(backend):
+    """Options that put a GPU backend on a GPU. Without one, `torch-gpu` runs the same code on the CPU."""
+    if not backend.endswith(("-gpu", "-uva")):
+        return {}
+    return {"device": "cpu" if backend == "torch-gpu" and not torch.cuda.is_available() else "cuda"}
+
+
 class Recorder(L.LightningModule):
     """Keeps `note(batch)` of every batch, per stage."""
 

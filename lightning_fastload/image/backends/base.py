@@ -1,5 +1,6 @@
 """The end of every image backend's work: what is left of the recipe, on the device, and the batch object."""
 
+import warnings
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -7,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lightning_fastload.core.errors import FastloadWarning
 from lightning_fastload.core.plan import PlannedBatch
 from lightning_fastload.core.spans import Span
 from lightning_fastload.image.batch import ImageBatch
@@ -31,6 +33,7 @@ class ImageBackend(Backend[ImageTask]):
     applies_ops = False
     """Whether the pixels have had their RandAugment or colour jitter."""
     erases_and_mixes = False
+    _warned = False
 
     def produced(self, images: Any, reading: Reading, *spans: Span) -> Produced:
         ids = np.array(reading.ids, np.int64)
@@ -41,6 +44,9 @@ class ImageBackend(Backend[ImageTask]):
 
     def finish(self, payload: _Payload, planned: PlannedBatch) -> ImageBatch:
         images, targets, ids, reading = payload
+        if reading.warning is not None and not self._warned:
+            self._warned = True
+            warnings.warn(reading.warning, FastloadWarning, stacklevel=2)
         if self.task.transform is None:
             images = self._finish_images(images, reading)
         if reading.draws.mix is not None:

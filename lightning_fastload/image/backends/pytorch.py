@@ -8,7 +8,7 @@ from PIL import Image
 
 from lightning_fastload.core.plan import PlannedBatch
 from lightning_fastload.image.backends.base import ImageBackend
-from lightning_fastload.image.crops import Crop
+from lightning_fastload.image.crops import Crop, resized_size
 from lightning_fastload.image.encoded import EncodedImage, our_pixel_limit
 from lightning_fastload.image.ops_pillow import apply_op
 from lightning_fastload.image.read import ImageProducer, Reading
@@ -26,8 +26,13 @@ class PillowRenderer(ImageProducer):
         recipe, reading, rows = self.task.recipe, Reading(self.task, planned), []
 
         def render(row: int, encoded: EncodedImage, crop: Crop) -> None:
-            image = encoded.upright_pixels().crop(crop.window)
-            image = image.resize(crop.size, pillow_filter(crop.bicubic), crop.region)
+            image, resample = encoded.upright_pixels(), pillow_filter(crop.bicubic)
+            if self.task.training:
+                image = image.crop(crop.window).resize(crop.size, resample)
+            else:
+                image = image.resize(resized_size(recipe, image.size), resample)
+                left, top = (round((side - kept) / 2) for side, kept in zip(image.size, crop.size, strict=True))
+                image = image.crop((left, top, left + crop.size[0], top + crop.size[1]))
             job.lap("decode")
             if crop.flip_x:
                 image = image.transpose(Image.Transpose.FLIP_LEFT_RIGHT)
@@ -53,6 +58,7 @@ class PytorchBackend(ImageBackend):
 
     def __init__(self, task: ImageTask, settings: Settings) -> None:
         super().__init__(task, settings)
+        task.refuse_tiled_cache("pytorch")
         self._prefetcher = TorchPrefetcher(
             PillowRenderer(task) if task.transform is None else Transformer(task), settings
         )

@@ -7,8 +7,18 @@ import numpy as np
 from numpy import uint64 as u64
 from numpy.typing import NDArray
 
-from lightning_fastload.image.jpeg_scan import PADDING, Place, load_bits, pass_ac, pass_mcus, read_dc
-from lightning_fastload.image.jpeg_tables import DC_CATEGORIES, Bytes, ScanLayout
+from lightning_fastload.image.jpeg.scan import (
+    PADDING,
+    Place,
+    Places,
+    has_ff,
+    load_bits,
+    pass_ac,
+    read_dc,
+    seek,
+    store_bits,
+)
+from lightning_fastload.image.jpeg.tables import DC_CATEGORIES, Bytes, ScanLayout
 from lightning_fastload.runtime.jit import kernel, lean_kernel
 
 Writer = NDArray[np.int64]
@@ -18,7 +28,15 @@ _DC_TABLE_BYTES = 4 + 17 + DC_CATEGORIES
 
 
 @kernel
-def cut(data: Bytes, frame: int, layout: ScanLayout, scan: Bytes, box: tuple[int, int, int, int]) -> Bytes:
+def cut(
+    data: Bytes,
+    frame: int,
+    layout: ScanLayout,
+    scan: Bytes,
+    box: tuple[int, int, int, int],
+    places: Places,
+    stride: int,
+) -> Bytes:
     """The JPEG of `box`, whose left and top lie on MCU borders. Empty if the scan cannot be walked."""
     left, top, right, bottom = box
     per_row = -(-(data[frame + 2] * 256 + data[frame + 3]) // layout.mcu_width)
@@ -35,12 +53,12 @@ def cut(data: Bytes, frame: int, layout: ScanLayout, scan: Bytes, box: tuple[int
     for row in rows:
         start = row * per_row + first
         if not (
-            pass_mcus(scan, layout, place, start - passed)
+            seek(scan, layout, place, passed, start, places, stride)
             and _write_first_mcu(scan, layout, place, written_dc, codes, out, writer)
         ):
             return out[:0]
         position, passed = place[0], start + columns
-        if not pass_mcus(scan, layout, place, columns - 1):
+        if not seek(scan, layout, place, start + 1, passed, places, stride):
             return out[:0]
         _copy_bits(scan, position, place[0], out, writer)
         written_dc[:] = place
@@ -89,7 +107,13 @@ def _write_header(data: Bytes, layout: ScanLayout, codes: NDArray[np.int64], out
 
 @lean_kernel
 def _write_first_mcu(
-    scan: Bytes, layout: ScanLayout, place: Place, written_dc: Place, codes: NDArray[np.int64], out: Bytes, writer: Writer
+    scan: Bytes,
+    layout: ScanLayout,
+    place: Place,
+    written_dc: Place,
+    codes: NDArray[np.int64],
+    out: Bytes,
+    writer: Writer,
 ) -> bool:
     """Its DC values are coded as differences from a block that was cut away, so they are coded anew."""
     for block in range(len(layout.blocks)):
@@ -127,11 +151,15 @@ def _copy_bits(scan: Bytes, start: int, end: int, out: Bytes, writer: Writer) ->
             at = u64(writer[0])
             while start + 56 <= end:
                 word = load_bits(scan, start >> 3) << u64(start & 7)
+                start += 56
+                if not has_ff(word >> u64(8)):
+                    store_bits(out, at, word)
+                    at += u64(7)
+                    continue
                 for index in range(7):
                     byte = word >> u64(56 - 8 * index) & u64(255)
                     out[at], out[at + u64(1)] = byte, 0
                     at += u64(1) + u64(byte == 0xFF)
-                start += 56
             writer[0] = at
         count = min(8 - writer[2], end - start)
         _put(np.int64(load_bits(scan, start >> 3) << u64(start & 7) >> u64(1) >> u64(63 - count)), count, out, writer)

@@ -18,6 +18,15 @@ class JpegHeader(NamedTuple):
     progressive: bool
     height_offset: int
     """Where the frame header stores the height."""
+    mcu_size: tuple[int, int]
+    """The width and height of the units that the scan codes one after another."""
+
+
+class Marks(NamedTuple):
+    """The state of a decoder before every `stride`th MCU."""
+
+    places: bytes
+    stride: int
 
 
 def parse_jpeg_header(data: bytes) -> JpegHeader | None:
@@ -36,7 +45,8 @@ def parse_jpeg_header(data: bytes) -> JpegHeader | None:
             height, width, components = struct.unpack_from(">HHB", data, frame + 1)
             in_one_scan = data[start] == components
             if width and height and (progressive or in_one_scan):
-                return JpegHeader(width, height, orientation or 1, progressive, frame + 1)
+                across, down = (1, 1) if components == 1 else divmod(data[frame + 7], 16)
+                return JpegHeader(width, height, orientation or 1, progressive, frame + 1, (8 * across, 8 * down))
             return None
         if marker in (_BASELINE, _EXTENDED, _PROGRESSIVE) and not frame and _is_ordinary(data[start:position]):
             frame, progressive = start, marker == _PROGRESSIVE

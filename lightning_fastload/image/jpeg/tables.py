@@ -68,7 +68,9 @@ def read_layout(data: Bytes, frame: int) -> ScanLayout:
                 built[table] = True
                 fits &= _build_steps(counts[table], symbols[table], table >= 4, steps[table])
     scan_start = position + 2 + (data[position + 2] * 256 + data[position + 3])
-    return ScanLayout(blocks if fits else blocks[:0], steps, counts, symbols, 8 * across, 8 * down, position, scan_start)
+    return ScanLayout(
+        blocks if fits else blocks[:0], steps, counts, symbols, 8 * across, 8 * down, position, scan_start
+    )
 
 
 @kernel(forceinline=True)

@@ -9,7 +9,7 @@ from numba.extending import intrinsic
 from numpy import uint64 as u64
 from numpy.typing import NDArray
 
-from lightning_fastload.image.jpeg_tables import PEEK_BITS, SINGLE, SINGLE_FROM, Bytes, ScanLayout, step_of
+from lightning_fastload.image.jpeg.tables import PEEK_BITS, SINGLE, SINGLE_FROM, Bytes, ScanLayout, step_of
 from lightning_fastload.runtime.jit import kernel, lean_kernel
 
 PADDING = 2048
@@ -17,6 +17,9 @@ PADDING = 2048
 
 Place = NDArray[np.int64]
 """Between two MCUs: the bit offset, then each component's latest DC value."""
+Places = NDArray[np.int16]
+"""Five numbers for each of several places: the low and high half of the bit offset, and three DC values."""
+MARK_BYTES = 10
 
 
 @intrinsic
@@ -31,8 +34,21 @@ def load_bits(typing_context: Any, data: Any, offset: Any) -> Any:
     return types.uint64(data, offset), generate
 
 
+@intrinsic
+def store_bits(typing_context: Any, data: Any, offset: Any, word: Any) -> Any:
+    """The reverse of `load_bits`."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        start = context.make_array(signature.args[0])(context, builder, arguments[0]).data
+        place = builder.bitcast(builder.gep(start, [arguments[1]]), ir.IntType(64).as_pointer())
+        builder.store(builder.bswap(arguments[2]), place, align=1)
+        return context.get_dummy_value()
+
+    return types.void(data, offset, types.uint64), generate
+
+
 @lean_kernel
-def _has_ff(word: np.uint64) -> bool:
+def has_ff(word: np.uint64) -> bool:
     return (~word - u64(0x0101010101010101)) & word & u64(0x8080808080808080) != 0
 
 
@@ -43,9 +59,8 @@ def unstuff(data: Bytes, start: int) -> Bytes:
     at, size, end = u64(start), u64(0), u64(len(data) - 1)
     while at < end:
         word = load_bits(data, at) if at + u64(8) < end else u64(0xFF)
-        if not _has_ff(word):
-            for byte in range(8):
-                scan[size + u64(byte)] = word >> u64(56 - 8 * byte)
+        if not has_ff(word):
+            store_bits(scan, size, word)
             at, size = at + u64(8), size + u64(8)
             continue
         while at < end and data[at] != 0xFF:
@@ -116,3 +131,30 @@ def pass_mcus(scan: Bytes, layout: ScanLayout, place: Place, count: int) -> bool
             return False
     place[0] = position
     return True
+
+
+@kernel
+def find_places(scan: Bytes, layout: ScanLayout, mcus: int, stride: int) -> Places:
+    """The place before every `stride`th MCU. Empty if the scan is damaged."""
+    places, place = np.empty(-(-mcus // stride) * 5, np.int16), np.zeros(4, np.int64)
+    for mark in range(len(places) // 5):
+        places[5 * mark], places[5 * mark + 1] = place[0] & 0xFFFF, place[0] >> 16
+        for slot in range(1, 4):
+            places[5 * mark + 1 + slot] = place[slot]
+            if abs(place[slot]) >= 1 << 15:
+                return places[:0]
+        if not pass_mcus(scan, layout, place, min(stride, mcus - mark * stride)):
+            return places[:0]
+    return places
+
+
+@lean_kernel
+def seek(scan: Bytes, layout: ScanLayout, place: Place, mcu: int, goal: int, places: Places, stride: int) -> bool:
+    """Move `place` from before one MCU to before a later one, by way of the nearest of `places`."""
+    mark = min(goal // stride, len(places) // 5 - 1)
+    if mark * stride > mcu:
+        mcu = mark * stride
+        place[0] = np.int64(places[5 * mark]) & 0xFFFF | (np.int64(places[5 * mark + 1]) & 0xFFFF) << 16
+        for slot in range(1, 4):
+            place[slot] = places[5 * mark + 1 + slot]
+    return pass_mcus(scan, layout, place, goal - mcu)

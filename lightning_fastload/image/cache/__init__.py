@@ -1,0 +1,1 @@
+"""A cache on disk that fills itself while the data is read."""

@@ -1,0 +1,54 @@
+"""Filling caches ahead of training."""
+
+from collections.abc import Mapping
+from contextlib import closing
+from typing import NamedTuple
+
+from tqdm import tqdm
+
+from lightning_fastload.core.errors import BadFileError
+from lightning_fastload.core.plan import Plan, PlannedBatch
+from lightning_fastload.image.read import ImageProducer
+from lightning_fastload.image.task import ImageTask
+from lightning_fastload.runtime.job import Job
+from lightning_fastload.runtime.limits import usable_cores
+from lightning_fastload.runtime.prefetch import Prefetcher
+from lightning_fastload.runtime.settings import Settings
+
+_FILES_PER_JOB = 32
+
+
+class Filling(NamedTuple):
+    """How far one split's cache got."""
+
+    samples: int
+    cached: int
+    bad: list[BadFileError]
+    warning: str | None
+    """Why the cache took no more."""
+
+
+class _Filler(ImageProducer):
+    caches_crops = True
+
+    def produce(self, planned: PlannedBatch, job: Job) -> tuple[list[BadFileError], str | None]:
+        images = self.images.fetch(planned.ids.tolist(), job)
+        return [BadFileError(*each.args) for each in images if isinstance(each, BadFileError)], self.images.warning
+
+
+def fill_caches(tasks: Mapping[str, ImageTask], workers: int | None, progress: bool) -> dict[str, Filling]:
+    settings = Settings.for_host(usable_cores() if workers is None else workers)
+    total = sum(map(len, tasks.values()))
+    with closing(settings), tqdm(total=total, unit="file", leave=False, disable=not progress) as bar:
+        return {split: _fill(task, settings, bar) for split, task in tasks.items()}
+
+
+def _fill(task: ImageTask, settings: Settings, bar: tqdm) -> Filling:
+    filler, bad, warning = _Filler(task), [], None
+    with closing(Prefetcher(filler, settings).run(Plan(len(task), _FILES_PER_JOB).batches(0))) as results:
+        for planned, (errors, warning), _ in results:
+            bar.update(len(planned))
+            bad += errors
+            if warning is not None:
+                break
+    return Filling(len(task), filler.images.count_cached(), bad, warning)

@@ -1,0 +1,134 @@
+"""What each cache format stores for an image. Changing any of it needs a new `FORMAT_VERSION`."""
+
+import struct
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+import simplejpeg
+
+from lightning_fastload.image.cache.options import ImageCache
+from lightning_fastload.image.crops import Crop, centre_crop
+from lightning_fastload.image.decode import Pixels, decode_crop, pad, turn
+from lightning_fastload.image.encoded import EncodedImage
+from lightning_fastload.image.jpeg.header import Marks
+from lightning_fastload.image.jpeg.region import mark_places
+from lightning_fastload.image.recipe import ImageRecipe
+
+_PAIR = struct.Struct("<2I")
+_LONGEST_JPEG_SIDE = 65500
+
+
+class Format(Protocol):
+    @property
+    def settings(self) -> str:
+        """Everything besides the source file that decides a payload."""
+
+    def encode(self, image: EncodedImage) -> bytes:
+        """Raises `BadFileError`."""
+
+    def decode(self, path: str, payload: bytes | memoryview) -> EncodedImage: ...
+
+
+def format_for(cache: ImageCache, recipe: ImageRecipe, training: bool) -> Format:
+    if not training:
+        return Crops(recipe)
+    return (
+        Tiled(recipe.exif) if cache.format == "tiled" else (Raw if cache.format == "raw" else Jpeg)(cache, recipe.exif)
+    )
+
+
+@dataclass(frozen=True)
+class Tiled:
+    """The bytes and the stride of the marks, the marks, and the file as it is."""
+
+    exif: bool
+
+    @property
+    def settings(self) -> str:
+        return "tiled"
+
+    def encode(self, image: EncodedImage) -> bytes:
+        marks = None if image.jpeg is None else mark_places(image.data, image.jpeg)
+        if marks is None:
+            return _PAIR.pack(0, 0) + image.data
+        return b"".join([_PAIR.pack(len(marks.places), marks.stride), marks.places, image.data])
+
+    def decode(self, path: str, payload: bytes | memoryview) -> EncodedImage:
+        size, stride = _PAIR.unpack_from(payload)
+        end = _PAIR.size + size
+        image = EncodedImage.inspect(path, bytes(payload[end:]), self.exif)
+        return image._replace(marks=Marks(bytes(payload[_PAIR.size : end]), stride)) if size else image
+
+
+@dataclass(frozen=True)
+class Raw:
+    """Width, height, and upright RGB pixels."""
+
+    cache: ImageCache
+    exif: bool
+
+    @property
+    def settings(self) -> str:
+        return f"{self.cache.pixel_settings}, exif {self.exif}"
+
+    def encode(self, image: EncodedImage) -> bytes:
+        return _pack(self._capped(image))
+
+    def decode(self, path: str, payload: bytes | memoryview) -> EncodedImage:
+        return _unpack(path, payload)
+
+    def _capped(self, image: EncodedImage) -> Pixels:
+        shrink = max(1, min(image.size) / self.cache.short_side)
+        width, height = (round(side / shrink) for side in image.size)
+        return _upright(image, Crop((0, 0, *image.size), (0, 0, *image.size), (width, height), bicubic=True))
+
+
+class Jpeg(Raw):
+    """An image file: the original if that is within the cap, which spares it a second loss."""
+
+    def encode(self, image: EncodedImage) -> bytes:
+        if min(image.size) <= self.cache.short_side:
+            return image.data
+        pixels = np.ascontiguousarray(self._capped(image))
+        if max(pixels.shape) > _LONGEST_JPEG_SIDE:
+            return image.data
+        return simplejpeg.encode_jpeg(pixels, self.cache.quality, colorsubsampling="444")
+
+    def decode(self, path: str, payload: bytes | memoryview) -> EncodedImage:
+        return EncodedImage.inspect(path, bytes(payload), self.exif)
+
+
+@dataclass(frozen=True)
+class Crops:
+    """Evaluation's finished uint8 pixels, stored like `Raw`."""
+
+    recipe: ImageRecipe
+
+    @property
+    def settings(self) -> str:
+        recipe = self.recipe
+        deciding = (recipe.shape, recipe.interpolation, recipe.crop_pct, recipe.crop_mode, recipe.padding_colour)
+        return f"crops {deciding}, exif {recipe.exif}"
+
+    def encode(self, image: EncodedImage) -> bytes:
+        crop = centre_crop(self.recipe, image.size)
+        return _pack(pad(_upright(image, crop), crop, self.recipe))
+
+    def decode(self, path: str, payload: bytes | memoryview) -> EncodedImage:
+        return _unpack(path, payload)
+
+
+def _upright(image: EncodedImage, crop: Crop) -> Pixels:
+    crop = crop.as_stored(image.orientation, image.stored_size)
+    return turn(decode_crop(image, crop), crop)
+
+
+def _pack(pixels: Pixels) -> bytes:
+    return _PAIR.pack(pixels.shape[1], pixels.shape[0]) + pixels.tobytes()
+
+
+def _unpack(path: str, payload: bytes | memoryview) -> EncodedImage:
+    width, height = _PAIR.unpack_from(payload)
+    pixels = np.ndarray((height, width, 3), np.uint8, payload, _PAIR.size)
+    return EncodedImage(path, b"", (width, height), 1, None, pixels=pixels)

@@ -1,0 +1,1 @@
+"""JPEG files below the level of a decoder: their headers, and cutting a region out before it is decoded."""

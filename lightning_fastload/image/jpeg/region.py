@@ -1,0 +1,76 @@
+"""The smallest JPEG from which a window of a larger one decodes to exactly the same pixels."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from lightning_fastload.image.jpeg.cut import cut
+from lightning_fastload.image.jpeg.header import JpegHeader, Marks
+from lightning_fastload.image.jpeg.scan import MARK_BYTES, find_places, unstuff
+from lightning_fastload.image.jpeg.tables import Bytes, ScanLayout, read_layout
+
+Box = tuple[int, int, int, int]
+
+# Below this, decoding everything takes no longer than setting up a walk.
+_SMALLEST_CUT_BYTES = 12_000
+# Without marks, walking the scan and copying a region cost about as much as decoding this share of it.
+_WALK_COST = 0.35
+_MOST_MARK_SHARE = 0.08
+_SHORTEST_STRIDE = 4
+_MOST_MARKED_BYTES = 1 << 28  # Bit offsets have 32 bits.
+# Upsampled chroma depends on the next sample, and the decoder changes its method for very narrow images.
+_CHROMA_REACH, _NARROWEST = 2, 6
+_NO_MARKS = Marks(b"", 1)
+
+
+class Region(NamedTuple):
+    data: bytes | bytearray | Bytes
+    box: Box
+    """Left, top, right and bottom of what `data` shows of the original."""
+
+
+def region_of(data: bytes, header: JpegHeader, window: Box, reduction: int, marks: Marks | None) -> Region:
+    """A JPEG that covers `window`, for a decoder that shrinks it by `reduction`."""
+    if header.progressive:
+        return Region(data, (0, 0, header.width, header.height))
+    (left, top, right, bottom), (mcu_width, mcu_height) = window, header.mcu_size
+    if mcu_width > 8:
+        left, right = left - _NARROWEST * reduction, right + _NARROWEST * reduction
+    if mcu_height > 8:
+        top, bottom = top - _CHROMA_REACH * reduction, bottom + _CHROMA_REACH * reduction
+    left, top = max(0, left - left % mcu_width), max(0, top - top % mcu_height)
+    right, bottom = min(header.width, right), min(header.height, bottom)
+    saved = 1 - (right - left) * (bottom - top) / (header.width * bottom)
+    if saved > (_WALK_COST if marks is None else _WALK_COST / 8) and (walk := _prepare(data, header)):
+        places, stride = marks or _NO_MARKS
+        file, layout, scan = walk
+        box = left, top, right, bottom
+        smaller = cut(file, header.height_offset, layout, scan, box, np.frombuffer(places, "<i2"), stride)
+        if len(smaller):
+            return Region(smaller, box)
+    # The decoder has no region option, but it stops at the height that the header claims.
+    shorter = bytearray(data)
+    shorter[header.height_offset : header.height_offset + 2] = bottom.to_bytes(2, "big")
+    return Region(shorter, (0, 0, header.width, bottom))
+
+
+def mark_places(data: bytes, header: JpegHeader) -> Marks | None:
+    """An index into the scan that spares `region_of` most of its walk. None if the file does not fit the scheme."""
+    if header.progressive or len(data) > _MOST_MARKED_BYTES or not (walk := _prepare(data, header)):
+        return None
+    _, layout, scan = walk
+    mcus = -(-header.width // layout.mcu_width) * -(-header.height // layout.mcu_height)
+    stride = max(_SHORTEST_STRIDE, int(mcus * MARK_BYTES / (_MOST_MARK_SHARE * len(data))) + 1)
+    places = find_places(scan, layout, mcus, stride)
+    return Marks(places.astype("<i2").tobytes(), stride) if len(places) else None
+
+
+def _prepare(data: bytes, header: JpegHeader) -> tuple[Bytes, ScanLayout, Bytes] | None:
+    if len(data) < _SMALLEST_CUT_BYTES:
+        return None
+    file = np.frombuffer(data, np.uint8)
+    try:
+        layout = read_layout(file, header.height_offset)
+    except IndexError:
+        return None
+    return (file, layout, unstuff(file, layout.scan_start)) if len(layout.blocks) else None

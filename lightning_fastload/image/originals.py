@@ -1,0 +1,39 @@
+"""A split's images as its files hold them."""
+
+from collections.abc import Iterator
+
+from lightning_fastload.core.errors import BadFileError
+from lightning_fastload.image.encoded import EncodedImage
+from lightning_fastload.runtime.job import Job
+from lightning_fastload.sources.files import Files
+
+
+class Originals:
+    are_cropped = False
+    """Whether the images are evaluation's crops already."""
+
+    def __init__(self, files: Files, exif: bool = True) -> None:
+        self.files = files
+        self._exif = exif
+
+    @property
+    def warning(self) -> str | None:
+        """What the user should hear about, although no image is affected."""
+        return None
+
+    def count_cached(self) -> int:
+        return 0
+
+    def fetch(self, ids: list[int], job: Job) -> Iterator[EncodedImage | BadFileError]:
+        """The images in order, with the error in place of a bad one."""
+        contents = self.files.read_many(ids)
+        for sample_id in ids:
+            job.working_on(sample_id)
+            data = next(contents)
+            yield data if isinstance(data, BadFileError) else self._inspect(sample_id, data)
+
+    def _inspect(self, sample_id: int, data: bytes) -> EncodedImage | BadFileError:
+        try:
+            return EncodedImage.inspect(self.files.path(sample_id), data, self._exif)
+        except BadFileError as error:
+            return error
