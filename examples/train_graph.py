@@ -15,8 +15,8 @@ from lightning_fastload.models.graph_data import generate_graph
 def parse_flags(argv):
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("source", nargs="?", help="a graph's folder or file; by default a generated graph")
-    parser.add_argument("--data-backend", default="auto", help="auto, cpu, dgl-cpu, dgl-gpu or dgl-uva")
-    parser.add_argument("--batch-format", default="dgl", choices=["dgl", "pyg"], help="pyg needs no DGL")
+    parser.add_argument("--data-backend", default="auto", help="auto, cpu, torch-gpu, dgl-cpu, dgl-gpu or dgl-uva")
+    parser.add_argument("--batch-format", default="pyg", choices=["dgl", "pyg"], help="pyg needs no DGL")
     parser.add_argument("--task", default="node", choices=["node", "link"])
     parser.add_argument("--fanouts", type=int, nargs="+", default=[10, 10], help="one per layer; -1 takes all")
     parser.add_argument("--eval-fanouts", type=int, nargs="+")

@@ -68,7 +68,7 @@ class GraphDataModule(BaseDataModule):
             precision; otherwise half-precision features stay so, and others become float32.
         prefetch_features: False leaves slicing and copying features and labels to their first use, as DGL does.
         dgl_sampler: A DGL sampler of nodes, such as LaborSampler or ShaDowKHopSampler, in the place of `fanouts`.
-        backend: "cpu", "dgl-cpu", "dgl-gpu", "dgl-uva" or "auto".
+        backend: "cpu", "torch-gpu", "dgl-cpu", "dgl-gpu", "dgl-uva" or "auto".
         batch_size: Seed nodes, or links, per step on each rank.
     """
 
@@ -144,6 +144,8 @@ class GraphDataModule(BaseDataModule):
             feature_dtype and _FEATURE_TYPES[check_choice("feature_dtype", feature_dtype, _FEATURE_TYPES)],
             dgl_sampler,
         )
+        if task == "link":
+            self.sample_column = "link"  # type: ignore[misc]
         self._stores: dict[str | None, GraphStore] = {}
         self._adopted_kind = "class"
 

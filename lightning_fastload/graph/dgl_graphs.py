@@ -1,6 +1,7 @@
 """Between DGL's graphs and plain tensors, without copies. Whatever touches DGL's internals is here."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -27,10 +28,10 @@ def whole_graph(counts: Mapping[str, int], adjacencies: Mapping[EdgeType, Adjace
 
 
 def unpack(packed: PackedGraph) -> Any:
-    """A DGLBlock or DGLGraph, on the device of the tensors. It launches no kernel, and so waits for none."""
+    """A DGLBlock or DGLGraph, on the device of the tensors. It waits for no kernel."""
     sides = [packed.src] if packed.dst is None else [packed.src, packed.dst]
     src, *dst = ({kind: len(frame[ID]) for kind, frame in side.items()} for side in sides)
-    graph = _graph(src, dst[0] if dst else None, packed.relations)
+    graph = _graph(src, dst[0] if dst else None, list(map(_for_kernels, packed.relations)))
     frames = [frame for side in sides for frame in side.values()] + [relation.data for relation in packed.relations]
     for theirs, ours in zip([*graph._node_frames, *graph._edge_frames], frames, strict=True):
         theirs.update(ours)
@@ -45,7 +46,7 @@ def pack(graph: Any, parent: Any) -> PackedGraph:
         if ID not in theirs:
             raise ConfigError("dgl_sampler returned a graph without dgl.NID or dgl.EID, so its data cannot be found.")
         made = (name for name, column in theirs._columns.items() if not isinstance(column, dgl.LazyFeature))
-        return {name: theirs[name] for name in made if name == ID or name not in inherited}
+        return {name: owned_by_torch(theirs[name]) for name in made if name == ID or name not in inherited}
 
     def side(kinds: list[str], number_of: Any) -> dict[str, Frame]:
         return {kind: frame(graph._node_frames[number_of(kind)], parent.nodes[kind].data.keys()) for kind in kinds}
@@ -64,10 +65,23 @@ def pack(graph: Any, parent: Any) -> PackedGraph:
     return PackedGraph(src, dst, relations)
 
 
+def owned_by_torch(tensor: Tensor) -> Tensor:
+    """`Tensor.record_stream` passes over GPU memory that DGL allocated, which could then be reused too early."""
+    return tensor if tensor.is_cpu else tensor.clone()
+
+
 def lazy_column(table: Tensor, rows: Tensor, dtype: torch.dtype | None) -> Any:
     """DGL's own deferred column: `table[rows]` is sliced, copied to the device of `rows` and cast at its first use."""
     column = import_dgl().frame.Column(table).subcolumn(rows).to(rows.device)
     return column if dtype is None else column.astype(dtype)
+
+
+def _for_kernels(relation: Relation) -> Relation:
+    if relation.csc is not None and not len(relation.csc[2]):
+        # Without explicit edge numbers, DGL's message passing fails wherever it reads data of edges, as GAT does.
+        starts, sources, _ = relation.csc
+        return replace(relation, csc=[starts, sources, torch.arange(len(sources), device=sources.device)])
+    return relation
 
 
 def _graph(src: Mapping[str, int], dst: Mapping[str, int] | None, relations: list[Relation]) -> Any:
@@ -83,7 +97,9 @@ def _graph(src: Mapping[str, int], dst: Mapping[str, int] | None, relations: lis
         if each.csc is not None:
             units.append(index.create_unitgraph_from_csr(*shape, *each.csc, formats, transpose=True))
         else:
-            units.append(index.create_unitgraph_from_coo(*shape, *each.ends(), formats))
+            # `DGLGraph.record_stream` finds GPU memory by its first address, so the targets cannot be a second row.
+            sources, row_of_targets = each.ends()
+            units.append(index.create_unitgraph_from_coo(*shape, sources, owned_by_torch(row_of_targets), formats))
     sizes = dgl.utils.toindex(counts, "int64")
     structure = index.create_heterograph_from_relations(_metagraph(len(counts), ends), units, sizes)
     names = [each.kind[1] for each in relations]

@@ -72,6 +72,15 @@ class Tables:
     nodes: Mapping[str, Mapping[str, Any]]
     edges: Mapping[EdgeType, Mapping[str, Any]]
 
+    def named(self) -> list[tuple[str, Any]]:
+        return [item for data in (*self.nodes.values(), *self.edges.values()) for item in data.items()]
+
+    def mapped(self, function: Callable[[Any], Any]) -> "Tables":
+        def each(group: Mapping[Any, Mapping[str, Any]]) -> dict[Any, dict[str, Any]]:
+            return {kind: {name: function(table) for name, table in data.items()} for kind, data in group.items()}
+
+        return Tables(each(self.nodes), each(self.edges))
+
 
 def attach_data(batch: PackedBatch, tables: Tables, take: Callable[[Any, Tensor], Tensor], lazy: bool = False) -> None:
     """Gather the rows of the batch's nodes and edges with `take`. Until now, edges have their positions as `ID`.

@@ -5,7 +5,6 @@ the other nodes of the batch have any influence.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -13,34 +12,12 @@ from lightning_fastload.core.keys import derive_key
 from lightning_fastload.graph.adjacency import Adjacency, readable
 from lightning_fastload.graph.gather import Allocate
 from lightning_fastload.graph.intrinsics import LOOKAHEAD, prefetch
+from lightning_fastload.graph.neighbourhood import Hop, Neighbourhood
 from lightning_fastload.runtime.jit import kernel
 
 _STRIDE = np.uint64(0x9E3779B97F4A7C15)
+_MOST_COMPARED = 32
 _NO_WEIGHTS = readable(np.empty(0, np.float32))
-
-
-@dataclass(frozen=True, eq=False)
-class Hop:
-    """The edges drawn into a run of the neighbourhood's nodes."""
-
-    first: int
-    """The first node of that run."""
-    starts: np.ndarray
-    """The edges into node `first + i` are `starts[i]` to `starts[i + 1]`."""
-    sources: np.ndarray
-    """As indices into `Neighbourhood.nodes`."""
-    positions: np.ndarray
-    """Where the edges lie in the adjacency."""
-    reached: int
-    """How many nodes the neighbourhood has after this hop."""
-
-
-@dataclass(frozen=True, eq=False)
-class Neighbourhood:
-    nodes: np.ndarray
-    """The seeds, and then the other nodes in the order in which they were reached."""
-    hops: list[Hop]
-    """From the seeds outwards."""
 
 
 def sample_neighbours(
@@ -53,7 +30,7 @@ def sample_neighbours(
     excluded: np.ndarray | None = None,
     once: bool = False,
     allocate: Allocate = np.empty,
-) -> Neighbourhood:
+) -> Neighbourhood[np.ndarray]:
     """Draw incoming edges without replacement, hop by hop.
 
     Args:
@@ -87,7 +64,7 @@ def sample_neighbours(
         grown[:known] = nodes
         table = allocate((min(num_nodes, 1 << (2 * most).bit_length()),), np.int32)
         nodes = grown[: _relabel(local, grown, known, table, len(table) == num_nodes)]
-        hops.append(Hop(first, hop_starts, local, positions, len(nodes)))
+        hops.append(Hop(hop_starts, local, positions, len(nodes)))
         first = known if once else 0
     return Neighbourhood(nodes, hops)
 
@@ -140,6 +117,8 @@ def _measure(starts: np.ndarray, nodes: np.ndarray, fanout: int, hop_starts: np.
 def _draw_uniform(
     nodes: np.ndarray, ranges: np.ndarray, hop_starts: np.ndarray, key: np.uint64, positions: np.ndarray
 ) -> None:
+    """Floyd's algorithm: one draw per edge taken. A draw that is taken already gives way to the last of its range."""
+    marks = np.zeros(0, np.bool_)
     for number in range(len(nodes)):
         start, degree = ranges[number, 0], ranges[number, 1]
         first, end = hop_starts[number], hop_starts[number + 1]
@@ -148,8 +127,7 @@ def _draw_uniform(
         if count == degree:
             for offset in range(count):
                 positions[first + offset] = start + offset
-        elif count * count <= 16 * degree:
-            # Floyd's algorithm: one draw per edge taken, but each is compared with all earlier ones.
+        elif count <= _MOST_COMPARED:
             for slot in range(first, end):
                 state += _STRIDE
                 last = degree - (end - slot)
@@ -159,13 +137,16 @@ def _draw_uniform(
                     taken |= positions[earlier] == choice
                 positions[slot] = start + last if taken else choice
         else:
-            # Selection sampling: one draw per edge that there is.
-            slot = first
-            for offset in range(degree):
+            if len(marks) < degree:
+                marks = np.zeros(2 * degree, np.bool_)
+            for slot in range(first, end):
                 state += _STRIDE
-                if _uniform(state) * (degree - offset) < end - slot:
-                    positions[slot] = start + offset
-                    slot += 1
+                last = degree - (end - slot)
+                choice = int(_uniform(state) * (last + 1))
+                choice = last if marks[choice] else choice
+                marks[choice], positions[slot] = True, start + choice
+            for slot in range(first, end):
+                marks[positions[slot] - start] = False
 
 
 @kernel

@@ -54,7 +54,8 @@ def node_seeds(raw: RawGraph, nodes: dict[str, Nodes], reading: Reading) -> dict
         seeds = _deal(labelled, draws, fractions)
     else:
         columns = {kind: each.columns for kind, each in raw.nodes.items()}
-        given = _given(reading.split, raw.node_split, columns)
+        wants_own = reading.split is None or (isinstance(reading.split, str) and reading.split == raw.node_split_name)
+        given = by_split(raw.node_split) if raw.node_split and wants_own else _given(reading.split, columns)
         seeds = {
             split: {
                 kind: _node_rows(members, raw, kind, split)
@@ -71,7 +72,7 @@ def node_seeds(raw: RawGraph, nodes: dict[str, Nodes], reading: Reading) -> dict
 def link_seeds(raw: RawGraph, reading: Reading) -> tuple[dict[str, Seeds], dict[EdgeType, np.ndarray]]:
     """The links of each split, and masks of the edges that remain once those of val and test are held out."""
     fractions = fractions_in(reading.split)
-    given = {} if fractions else _given(reading.split, {}, {kind: each.columns for kind, each in raw.edges.items()})
+    given = {} if fractions else _given(reading.split, {kind: each.columns for kind, each in raw.edges.items()})
     keys = {kind: _pair_keys(raw, kind, each.src, each.dst) for kind, each in raw.edges.items()}
     if given:
         seeds = {
@@ -111,12 +112,10 @@ def link_seeds(raw: RawGraph, reading: Reading) -> tuple[dict[str, Seeds], dict[
     return seeds, {kind: ~pd.Index(each).isin(held_out) for kind, each in keys.items()}
 
 
-def _given(option: Any, own: Mapping[str, Any], columns: Mapping[Any, Columns]) -> dict[str, Any]:
+def _given(option: Any, columns: Mapping[Any, Columns]) -> dict[str, Any]:
     if isinstance(option, Mapping):
         return by_split(option)
     named = {kind: each.find(option or "split") for kind, each in columns.items()}
-    if own and not (option and any(named.values())):
-        return by_split(own)
     if option and not any(named.values()):
         found = ", ".join(name for each in columns.values() for name in each.names()) or "none"
         raise DataError(f"split={option!r} names no column. There are: {found}.")

@@ -142,7 +142,8 @@ class LinkSage(_GraphSage):
     ) -> None:
         sizes = _sizes(num_features, hidden_size, num_layers, hidden_size)
         super().__init__(sizes, dropout, num_nodes, learning_rate, weight_decay)
-        self.save_hyperparameters()
+        # LightningCLI also records the links from the data that this class has no argument for.
+        self.save_hyperparameters(ignore=["num_classes", "target_kind"])
         self.offset = nn.Parameter(torch.zeros(()))
         self.auc = nn.ModuleDict({stage: BinaryAUROC(validate_args=False) for stage in ("val", "test")})
 

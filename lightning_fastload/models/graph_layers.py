@@ -48,7 +48,8 @@ class SageEncoder(nn.Module):
                     "the model num_nodes= to learn an embedding per node."
                 )
             self.embedding = nn.Embedding(check_int("num_nodes", num_nodes, 1), _EMBEDDING_SIZE)
-        widths = [sizes[0] or _EMBEDDING_SIZE, *sizes[1:]]
+        self.width = sizes[0] or _EMBEDDING_SIZE
+        widths = [self.width, *sizes[1:]]
         self.layers = nn.ModuleList(SageLayer(inputs, outputs) for inputs, outputs in pairwise(widths))
         self.dropout = dropout
 
@@ -56,6 +57,9 @@ class SageEncoder(nn.Module):
         """One row per output node of the batch; for a subgraph, per node."""
         nodes = batch.n_id if isinstance(batch, PygBatch) else batch.input_nodes
         values = batch.features if self.embedding is None else self.embedding(nodes)
+        if values is None or values.shape[-1] != self.width:
+            found = "no features" if values is None else values.shape[-1]
+            raise ConfigError(f"The model has num_features={self.width}, but the batch has {found}.")
         for number, edges in enumerate(_edges_by_layer(batch, len(self.layers))):
             values = self._layer(number, values, edges, self.training)
         return values

@@ -22,7 +22,7 @@ class GraphContract(LoaderContract):
     features = np.random.default_rng(0).random((60, 2048), np.float32)
 
     def content_is_planned(self, backend):
-        return backend == "cpu"
+        return not backend.startswith("dgl")
 
     def data(self, workers_start, **options):
         # A worker of dgl-cpu needs seconds to import DGL. Batches are made by the same code without workers, and

@@ -3,18 +3,18 @@
 import numpy as np
 import pytest
 
-from lightning_fastload import Graph, GraphDataModule
+from lightning_fastload import Graph, GraphDataModule, import_dgl
+from tests.support.trainers import device_for
 
 NODES = 60
 DGL = pytest.mark.dgl
 GPU = [pytest.mark.dgl, pytest.mark.gpu]
-BACKENDS = [
-    "cpu",
+DGL_BACKENDS = [
     pytest.param("dgl-cpu", marks=DGL),
     pytest.param("dgl-gpu", marks=GPU),
     pytest.param("dgl-uva", marks=GPU),
 ]
-DGL_BACKENDS = BACKENDS[1:]
+BACKENDS = ["cpu", "torch-gpu", *DGL_BACKENDS]
 FORMATS = [pytest.param("dgl", marks=DGL), "pyg"]
 
 
@@ -38,7 +38,15 @@ def small_graph(**changes):
 
 def data_of(source=None, fanouts=None, **options):
     defaults = {"backend": "cpu", "batch_format": "pyg", "batch_size": 8, "num_workers": 0}
-    return GraphDataModule(small_graph() if source is None else source, fanouts, **(defaults | options))
+    options = defaults | device_for(options.get("backend", "cpu")) | options
+    dgl_on_device = options["batch_format"] == "dgl" or options["backend"] in ("dgl-gpu", "dgl-uva")
+    if dgl_on_device and options.get("device") == "cuda" and not dgl_has_cuda():
+        pytest.skip("this DGL has no CUDA")
+    return GraphDataModule(small_graph() if source is None else source, fanouts, **options)
+
+
+def dgl_has_cuda():
+    return "device_api.cuda" in import_dgl().list_global_func_names()
 
 
 def edge_set(graph):

@@ -11,8 +11,7 @@ from lightning_fastload.core.plan import Plan
 from lightning_fastload.graph import store
 from lightning_fastload.graph.backends import cpu
 from lightning_fastload.graph.backends.dgl import DglCpuBackend, DglGpuBackend, DglUvaBackend
-from lightning_fastload.graph.buffers import BufferPool
-from lightning_fastload.graph.gather import gather_rows
+from lightning_fastload.graph.backends.torch_gpu import TorchGpuBackend
 from lightning_fastload.runtime.settings import Settings
 from tests.graph.samples import (
     BACKENDS,
@@ -20,6 +19,7 @@ from tests.graph.samples import (
     FORMATS,
     NODES,
     data_of,
+    dgl_has_cuda,
     edge_set,
     hops_of,
     seeds_of,
@@ -233,9 +233,9 @@ def test_the_gpu_backends_code_runs_on_the_cpu_and_moves_the_graph_once(monkeypa
 
 
 @pytest.mark.dgl
-@pytest.mark.parametrize("kind", [cpu.CpuBackend, DglCpuBackend, DglGpuBackend, DglUvaBackend])
+@pytest.mark.parametrize("kind", [cpu.CpuBackend, TorchGpuBackend, DglCpuBackend, DglGpuBackend, DglUvaBackend])
 def test_a_dgl_without_cuda_is_refused_for_a_gpu(kind):
-    if "device_api.cuda" in import_dgl().list_global_func_names():
+    if dgl_has_cuda():
         pytest.skip("this DGL has CUDA")
     with pytest.raises(FastloadError, match=r'without CUDA.*batch_format="pyg".*dgl\.ai'):
         kind(data_of(batch_format="dgl")._task("train"), settings_for("cuda"))
@@ -257,7 +257,7 @@ def test_batches_arrive_intact_on_the_gpu_under_load(backend):
             wrong += (batch.x != on_device[batch.n_id]).sum()
     data.teardown("fit")
     assert wrong.item() == 0
-    assert all(trace.copy.pinned_bytes == trace.copy.nbytes for trace in traces)
+    assert all(trace.copy.pinned_bytes == trace.copy.nbytes for trace in traces if trace.copy)
 
 
 @pytest.mark.dgl
@@ -265,6 +265,7 @@ def test_options_that_a_backend_cannot_honour_name_one_that_can():
     sampler = import_dgl().dataloading.LaborSampler([2])
     for source, options, message in (
         (shop(), {}, "'cpu' cannot take a heterogeneous graph.*dgl-cpu"),
+        (shop(), {"backend": "torch-gpu"}, "'torch-gpu' cannot take a heterogeneous graph.*dgl-gpu"),
         (shop(), {"backend": "dgl-cpu"}, 'cannot hold a heterogeneous graph.*"dgl"'),
         (shop(), {"backend": "dgl-cpu", "batch_format": "dgl", "fanouts": [{"buys": 1}]}, "name each edge type"),
         (None, {"dgl_sampler": sampler}, "'cpu' cannot take dgl_sampler.*dgl-cpu"),
@@ -300,45 +301,3 @@ def test_the_sampling_format_is_built_once_and_counts_as_setup(backend, monkeypa
     data.teardown("fit")
     data.setup("test")
     assert len(calls) == 1
-
-
-def test_a_stalled_thread_raises_after_the_timeout(monkeypatch):
-    data = data_of(num_workers=1, prefetch_batches=1, worker_timeout=0.05)
-    loader = data.train_dataloader()
-    monkeypatch.setattr(cpu, "attach_data", lambda *_: time.sleep(0.5))
-    with pytest.raises(FastloadError, match="worker_timeout=0.05"):
-        next(iter(loader))
-    data.teardown("fit")
-
-
-@pytest.mark.parametrize("batch_format", FORMATS)
-def test_buffers_are_reused(batch_format, monkeypatch):
-    made, allocate = [], BufferPool._allocate
-    monkeypatch.setattr(BufferPool, "_allocate", lambda pool, size: made.append(size) or allocate(pool, size))
-    graph = small_graph(features=np.ones((NODES, 2048), np.float32))
-    loader = data_of(graph, batch_format=batch_format, batch_size=10).train_dataloader()
-    kept_labels = [batch.labels for _ in range(20) for batch in loader]
-    assert len(kept_labels) == 60
-    assert 1 <= len(made) <= 4
-
-
-def test_a_buffer_stays_lent_while_any_view_lives_and_idle_ones_are_bounded():
-    pinned = []
-    pool = BufferPool(most_idle_bytes=1 << 21, pin=lambda memory: pinned.append(weakref.ref(memory)))
-    view = torch.from_numpy(pool.empty((1 << 20,), np.uint8))[:1]
-    address = view.data_ptr()
-    assert pool.empty((1 << 20,), np.uint8).ctypes.data != address
-    del view
-    lent = [pool.empty((1 << 20,), np.uint8) for _ in range(6)]
-    assert address in [array.ctypes.data for array in lent]
-    del lent
-    pool.empty((1 << 20,), np.uint8)
-    assert sum(memory() is not None for memory in pinned) == 2
-
-
-def test_gathering_refuses_a_row_outside_the_table():
-    table = np.arange(30).reshape(5, 3, 2)
-    assert np.array_equal(gather_rows(table, np.array([4, 0, 4], np.int32)), table[[4, 0, 4]])
-    for row in (-1, 5):
-        with pytest.raises(IndexError):
-            gather_rows(table, np.array([row]))

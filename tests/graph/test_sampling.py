@@ -49,13 +49,22 @@ def test_every_edge_exists_and_fanouts_hold(backend, batch_format, fanouts):
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("batch_format", FORMATS)
+def test_a_batch_of_isolated_nodes_has_them_and_no_edges(backend, batch_format):
+    isolated = list(range(NODES - 3, NODES))
+    (batch,) = data_of(split={"val": isolated}, backend=backend, batch_format=batch_format).val_dataloader()
+    assert batch.features[:, 0].tolist() == seeds_of(batch) == isolated
+    assert [drawn for _, drawn in hops_of(batch)] == [[], []]
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
 def test_every_set_of_neighbours_is_equally_likely(backend):
     counts = Counter(drawn_sets(data_of(stars(7000, 7), [3], backend=backend, batch_size=7000)))
     assert counts.keys() == set(combinations(range(7), 3))
     assert stats.chisquare(list(counts.values())).pvalue > SIGNIFICANCE
 
 
-@pytest.mark.parametrize(("degree", "fanout"), [(300, 10), (40, 30), (19, 18)])
+@pytest.mark.parametrize(("degree", "fanout"), [(300, 10), (40, 30), (19, 18), (200, 50)])
 def test_neighbours_are_uniform_for_small_and_large_fanouts(degree, fanout):
     drawn = drawn_sets(data_of(stars(3000, degree), [fanout], batch_size=3000))
     assert {len(set(each)) for each in drawn} == {fanout}
@@ -166,12 +175,13 @@ def test_dgl_layers_give_the_same_on_our_blocks_as_on_dgls_own(backend):
             assert sorted(ours.edata[dgl.EID].tolist()) == sorted(reference.edata[dgl.EID].tolist())
 
 
-@pytest.mark.parametrize("backend", BACKENDS[:2])
+@pytest.mark.parametrize("backend", BACKENDS)
 def test_pyg_layers_give_the_same_on_a_batch_as_on_the_whole_graph(backend):
     models = pytest.importorskip("torch_geometric.nn.models")
     graph, model = small_graph(features=torch.randn(NODES, 4)), models.GraphSAGE(4, 8, 2, 3)
     expected = model(graph.features, torch.tensor(np.stack([graph.src, graph.dst])))
     for batch in data_of(graph, [-1, -1], backend=backend).test_dataloader():
+        batch = batch.to("cpu")
         sizes = {
             "num_sampled_nodes_per_hop": batch.num_sampled_nodes,
             "num_sampled_edges_per_hop": batch.num_sampled_edges,

@@ -16,6 +16,7 @@ from lightning_fastload.graph.assemble import assemble
 from lightning_fastload.graph.backends.dgl_sampling import DglSampling, HostProducer, build_graph
 from lightning_fastload.graph.backends.host import buffer_pool, host_tables, take_into
 from lightning_fastload.graph.content import EdgeType
+from lightning_fastload.graph.dgl_graphs import owned_by_torch
 from lightning_fastload.graph.dgl_import import import_dgl, require_cuda
 from lightning_fastload.graph.gather import gather_rows
 from lightning_fastload.graph.packed import PackedBatch, Tables
@@ -58,7 +59,7 @@ class _DglBackend(Backend[GraphTask]):
         tables = host_tables(store.content, adjacencies)
         self._placed = store.shared_while_used((self.name, self.settings), lambda: self._place(adjacencies, tables))
         if not self.task.batching.prefetch_features:
-            self._lazy = _mapped(getattr(self._placed, "tables", tables), as_tensor)
+            self._lazy = getattr(self._placed, "tables", tables).mapped(as_tensor)
 
     def run(self, batches: Iterator[PlannedBatch]) -> Generator[Produced, None, None]:
         for planned in batches:
@@ -115,7 +116,7 @@ class DglGpuBackend(_DglBackend):
     def _place(self, adjacencies: dict[EdgeType, Adjacency], tables: Tables) -> _Placed:
         device = self.settings.device
         try:
-            moved = _mapped(tables, lambda table: as_tensor(table).to(device))
+            moved = tables.mapped(lambda table: as_tensor(table).to(device))
             graph = build_graph(self._counts, adjacencies, moved, device)
         except (torch.cuda.OutOfMemoryError, import_dgl().DGLError) as error:
             if "out of memory" not in str(error).lower():
@@ -150,9 +151,9 @@ class DglUvaBackend(_DglBackend):
         def take(table: Tensor, rows: Tensor) -> Tensor:
             if not len(rows):
                 return torch.empty((0, *table.shape[1:]), dtype=table.dtype, device=device)
-            return dgl.utils.gather_pinned_tensor_rows(_as_bytes(table), rows).view(table.dtype)
+            return owned_by_torch(dgl.utils.gather_pinned_tensor_rows(_as_bytes(table), rows)).view(table.dtype)
 
-        tables = _mapped(tables, pin)
+        tables = tables.mapped(pin)
         own = {
             kind: Adjacency(_pinnable(each.starts), _pinnable(each.sources), {}) for kind, each in adjacencies.items()
         }
@@ -179,14 +180,6 @@ def _pinnable(array: np.ndarray) -> np.ndarray:
 def _as_bytes(tensor: Tensor) -> Tensor:
     """DGL would copy a boolean tensor, and the copy would not be pinned."""
     return tensor.view(torch.uint8) if tensor.dtype == torch.bool else tensor
-
-
-def _mapped(tables: Tables, function: Callable[[Any], Any]) -> Tables:
-    nodes, edges = (
-        {kind: {name: function(table) for name, table in data.items()} for kind, data in group.items()}
-        for group in (tables.nodes, tables.edges)
-    )
-    return Tables(nodes, edges)
 
 
 def _check_fanouts(fanouts: tuple[Any, ...], kinds: list[EdgeType]) -> None:

@@ -73,7 +73,10 @@ class DglSampling:
         if request.fanouts == ():
             return self._batching.dgl_sampler
         if (name := repr(request.fanouts)) not in self._samplers:
-            self._samplers[name] = self._dgl.dataloading.NeighborSampler(list(request.fanouts), prob=self._edge_weights)
+            # With a fanout of 0, DGL's fused sampling loses the nodes that it was asked about.
+            self._samplers[name] = self._dgl.dataloading.NeighborSampler(
+                list(request.fanouts), prob=self._edge_weights, fused=not any(map(_has_zero, request.fanouts))
+            )
         return self._samplers[name]
 
     def _edges_joining(self, links: Mapping[EdgeType, Any], seeds: Mapping[str, Tensor]) -> Any:
@@ -110,6 +113,10 @@ class DglSampling:
             if not all(torch.equal(outputs[kind][ID][: len(nodes)], nodes) for kind, nodes in seeds.items()):
                 raise ConfigError("dgl_sampler must put the seeds first among its output nodes, in the order given.")
         return packed
+
+
+def _has_zero(fanout: int | Mapping[Any, int]) -> bool:
+    return 0 in fanout.values() if isinstance(fanout, Mapping) else fanout == 0
 
 
 @dataclass(eq=False)

@@ -1,5 +1,6 @@
 """Making batches in threads, ahead of the training loop. The work runs without the GIL, so processes are not needed."""
 
+import os
 import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
@@ -16,9 +17,11 @@ Produce = Callable[[PlannedBatch, str], tuple[Produced, int]]
 
 
 class ThreadedProducer:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, threads: int) -> None:
         self._settings = settings
-        self._pool = ThreadPoolExecutor(settings.workers, "graph thread") if settings.workers else None
+        self._pool = (
+            ThreadPoolExecutor(threads, "graph thread", _pin, (deque(settings.worker_cpus),)) if threads else None
+        )
         self._batch_bytes = 0
         self._stuck = False
 
@@ -64,6 +67,11 @@ class ThreadedProducer:
         # Until a batch has been seen, nothing says that more than a few fit into memory.
         affordable = settings.buffer_bytes // self._batch_bytes if self._batch_bytes else 2
         return max(1, min(settings.prefetch_batches, affordable))
+
+
+def _pin(unclaimed: deque[tuple[int, ...]]) -> None:
+    if unclaimed:
+        os.sched_setaffinity(0, unclaimed.popleft())  # On Linux, 0 is the calling thread alone.
 
 
 def _on_this_lane(produce: Produce, planned: PlannedBatch) -> tuple[Produced, int]:

@@ -44,7 +44,8 @@ def read_ogb(root: Path, reading: Reading) -> RawGraph:
         if len(chosen) > 1 or (reading.split and not chosen):
             found = ", ".join(scheme.name for scheme in schemes) or "none"
             raise DataError(f"Choose one of the splits in {root / 'split'} with split=. It has: {found}.")
-        graph.node_split = _read_split(chosen[0], graph) if chosen else {}
+        if chosen:
+            graph.node_split, graph.node_split_name = _read_split(chosen[0], graph), chosen[0].name
     return graph
 
 

@@ -78,4 +78,6 @@ class RawGraph:
     edges: dict[EdgeType, RawEdges]
     node_split: Mapping[str, Any] = field(default_factory=dict)
     """In the form of the `split` option. Masks and a split column among the tables are found without it."""
+    node_split_name: str | None = None
+    """What the `split` option may call it."""
     undirected: bool = False

@@ -1,0 +1,93 @@
+"""A large graph is read and sorted once per machine, and every process maps that one copy."""
+
+import json
+import os
+import pickle
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from lightning_fastload import FastloadWarning, Graph
+from lightning_fastload.graph import cache, store
+from lightning_fastload.models.graph_data import generate_graph, write_graph
+from tests.graph.samples import BACKENDS, data_of, read
+from tests.graph.test_inputs import ODD_IDS, expected, write_folder
+
+
+@pytest.fixture
+def cached(tmp_path, monkeypatch):
+    """Makes every graph count as large. Returns the cache's folder."""
+    monkeypatch.setenv("FASTLOAD_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setattr(store, "LARGE_FILES_BYTES", 1)
+    return tmp_path / "cache" / "graphs"
+
+
+@pytest.fixture
+def folder(tmp_path):
+    (tmp_path / "graph").mkdir()
+    return write_folder(tmp_path / "graph")
+
+
+def test_one_of_two_ranks_builds_and_both_map_the_same_files(tmp_path, cached):
+    write_graph(generate_graph(300), tmp_path / "graph")
+    command, loopback = [sys.executable, "-m", "tests.graph.two_ranks", tmp_path], {"MASTER_ADDR": "127.0.0.1"}
+    subprocess.run(command, cwd=Path(__file__).parents[2], env=os.environ | loopback, check=True, timeout=500)
+    first, second = (json.loads((tmp_path / f"rank{rank}.json").read_text()) for rank in (0, 1))
+    # Each rank checks the arrays that it was given, but neither sorts them twice.
+    for source, calls in (("folder", ["prepare", "sort_edges"]), ("arrays", ["prepare", "prepare", "sort_edges"])):
+        assert sorted(first[source]["calls"] + second[source]["calls"]) == calls
+        assert first[source]["files"] == second[source]["files"]
+        assert first[source]["steps"] == second[source]["steps"] == 2
+    assert (tmp_path / "graph" / "features.npy").stat().st_ino in first["folder"]["files"]
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_a_second_start_reads_and_sorts_nothing(folder, cached, backend, monkeypatch):
+    (ids,) = ODD_IDS[3].values
+    first = read(write_folder(folder, ids), backend=backend)
+    monkeypatch.delattr(store, "prepare")
+    monkeypatch.delattr(store, "sort_edges")
+    assert read(folder, backend=backend) == first == expected(ids)
+    assert sorted(path.name for path in folder.iterdir()) == ["edges.csv", "features.npy", "nodes.csv"]
+
+
+def test_other_files_and_other_options_are_noticed(folder, cached):
+    assert read(folder) == expected()
+    assert read(folder, self_loops="add") != expected()
+    with (folder / "edges.csv").open("a") as file:
+        file.write("59,58\n")
+    assert read(folder)["edges"] == sorted([*expected()["edges"], ("59", "58")])
+
+
+@pytest.mark.parametrize("damage", ["flipped", "cut", "other version"])
+def test_a_damaged_or_outdated_entry_is_rebuilt(folder, cached, damage):
+    read(folder)
+    for path in sorted(cached.glob("*/entry.json" if damage == "other version" else "*/*")):
+        good = path.read_bytes()
+        bad = {
+            "flipped": good[:-2] + bytes([good[-2] ^ 64]) + good[-1:],
+            "cut": good[: len(good) - 5],
+            "other version": good.replace(b'"version": %d' % cache.FORMAT_VERSION, b'"version": 0'),
+        }[damage]
+        path.unlink()
+        path.write_bytes(bad)
+        assert read(folder) == expected()
+        assert path.read_bytes() == good
+
+
+def test_without_a_writable_cache_it_warns_and_works(folder, cached):
+    cached.parent.touch()
+    with pytest.warns(FastloadWarning, match="FASTLOAD_CACHE_DIR"):
+        assert read(folder) == expected()
+
+
+def test_mapped_features_reach_a_spawned_rank_by_their_path(tmp_path):
+    np.save(tmp_path / "x.npy", np.ones((50, 10_000), np.float32))
+    data = data_of(Graph([0], [1], np.load(tmp_path / "x.npy", mmap_mode="r"), train=[1]))
+    data.setup("fit")
+    sent = pickle.dumps(data)
+    assert len(sent) < 20_000
+    assert next(iter(pickle.loads(sent).train_dataloader())).x.sum() == 20_000
