@@ -65,7 +65,9 @@ class PredictionWriter(Callback):
         if loader.latest is None or loader.filler:
             return
         # Where bad files were left out, or several clips share a video's id, the batch knows better than the plan.
-        ids = batch.ids.cpu().numpy() if isinstance(batch, Batch) and hasattr(batch, "ids") else loader.latest.planned.ids
+        ids = (
+            batch.ids.cpu().numpy() if isinstance(batch, Batch) and hasattr(batch, "ids") else loader.latest.planned.ids
+        )
         logits = _checked_logits(outputs, len(ids), len(data.classes))
         if data.target_kind != "class":
             self._parts.append((ids, (logits.sigmoid() if data.target_kind == "multilabel" else logits).cpu().numpy()))

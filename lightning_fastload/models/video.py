@@ -1,0 +1,69 @@
+"""A reference LightningModule for video clips, around any timm model."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torchmetrics import Metric
+from torchmetrics.utilities import dim_zero_cat
+
+from lightning_fastload.models.classifier import ImageClassifier
+from lightning_fastload.video.batch import VideoBatch
+
+
+class VideoAccuracy(Metric):
+    """The share of videos whose clips' mean scores favour the right class, whichever ranks saw the clips."""
+
+    scores: list[Tensor]
+    targets: list[Tensor]
+    ids: list[Tensor]
+
+    def __init__(self) -> None:
+        super().__init__()
+        for name in ("scores", "targets", "ids"):
+            self.add_state(name, [], dist_reduce_fx="cat")
+
+    def update(self, logits: Tensor, targets: Tensor, ids: Tensor) -> None:
+        self.scores.append(logits.float().softmax(1))
+        self.targets.append(targets)
+        self.ids.append(ids)
+
+    def compute(self) -> Tensor:
+        scores, targets, ids = map(dim_zero_cat, (self.scores, self.targets, self.ids))
+        videos, rows = ids.unique(return_inverse=True)
+        totals = scores.new_zeros(len(videos), scores.shape[1]).index_add_(0, rows, scores)
+        return (totals.argmax(1) == targets.new_zeros(len(videos)).scatter_(0, rows, targets)).float().mean()
+
+
+class VideoClassifier(ImageClassifier):
+    """A timm model sees each frame together with its difference from the next, and the logits are averaged.
+
+    Evaluation logs `val_accuracy` per clip and, for classes, `val_video_accuracy` over all clips of each video.
+
+    Args:
+        num_classes: The number of outputs. The command line takes it from the data.
+        model_options: Further arguments of `timm.create_model`. The others are those of `ImageClassifier`.
+    """
+
+    def __init__(self, num_classes: int, model_options: dict[str, Any] | None = None, **options: Any) -> None:
+        super().__init__(num_classes, model_options=(model_options or {}) | {"in_chans": 6}, **options)
+        self.video_accuracy = VideoAccuracy()
+
+    def forward(self, clips: Tensor) -> Tensor:
+        frames = clips.movedim(2, 1)
+        changes = frames.diff(dim=1) if frames.shape[1] > 1 else torch.zeros_like(frames)
+        pairs = torch.cat([frames[:, : changes.shape[1]], changes], dim=2)
+        return self.network(pairs.flatten(0, 1)).unflatten(0, pairs.shape[:2]).mean(1)
+
+    def validation_step(self, batch: VideoBatch, batch_idx: int) -> None:
+        self._evaluate_videos(batch, "val")
+
+    def test_step(self, batch: VideoBatch, batch_idx: int) -> None:
+        self._evaluate_videos(batch, "test")
+
+    def _evaluate_videos(self, batch: VideoBatch, prefix: str) -> None:
+        logits = self(batch.clips)
+        self.evaluate(logits, batch.targets, prefix)
+        if self.target_kind == "class":
+            self.video_accuracy.update(logits, batch.targets, batch.ids)
+            self.log(f"{prefix}_video_accuracy", self.video_accuracy, prog_bar=True)

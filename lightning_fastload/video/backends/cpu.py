@@ -1,0 +1,13 @@
+"""PyAV in our workers."""
+
+from lightning_fastload.image.backends.cpu import CpuBackend as ImageCpuBackend
+from lightning_fastload.runtime.prefetch import Prefetcher
+from lightning_fastload.video.backends.base import VideoBackend
+from lightning_fastload.video.render import ClipRenderer
+
+
+class CpuBackend(VideoBackend, ImageCpuBackend):
+    def start(self) -> None:
+        self.erases_and_mixes = self.settings.device.type == "cpu"
+        renderer = ClipRenderer(self.task, complete=self.erases_and_mixes)
+        self._prefetcher = Prefetcher(renderer, self.settings, renderer.sample_bytes)

@@ -1,0 +1,56 @@
+"""DALI converts to RGB with BT.601's matrix whatever a video says. A second matrix puts that right."""
+
+import io
+from functools import cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lightning_fastload.video.pyav import av
+
+BT709, BT601 = 1, 5
+# The weights of red and blue in luma, by the matrix's number in ITU-T H.273.
+_WEIGHTS = {
+    BT709: (0.2126, 0.0722),
+    4: (0.30, 0.11),
+    BT601: (0.299, 0.114),
+    7: (0.212, 0.087),
+    9: (0.2627, 0.0593),
+    10: (0.2627, 0.0593),
+}
+
+
+@cache
+def colour_correction(dali: Any, colour_matrix: int) -> NDArray[np.float32]:
+    """From the RGB that DALI gives to the true one."""
+    if colour_matrix not in _WEIGHTS or (colour_matrix == BT709 and _converts_bt709(dali)):
+        colour_matrix = BT601
+    return np.linalg.solve(_to_luma_and_chroma(colour_matrix), _to_luma_and_chroma(BT601)).astype(np.float32)
+
+
+def _to_luma_and_chroma(colour_matrix: int) -> NDArray[np.float64]:
+    red, blue = _WEIGHTS[colour_matrix]
+    luma = np.array([red, 1 - red - blue, blue])
+    return np.stack([luma, ((0, 0, 1) - luma) / (1 - blue), ((1, 0, 0) - luma) / (1 - red)])
+
+
+def _converts_bt709(dali: Any) -> bool:
+    """DALI's sources after release 2.4 know this one matrix more. Then the label alone changes a picture."""
+
+    @dali.pipeline_def(batch_size=2, num_threads=1, device_id=None, prefetch_queue_depth=1)
+    def pipeline() -> Any:
+        return dali.fn.decoders.video(dali.fn.external_source(name="files"), frames=[0])
+
+    (frames,) = pipeline().run(files=[_plain_video(BT601), _plain_video(BT709)])
+    return not np.array_equal(frames[0], frames[1])
+
+
+def _plain_video(colour_matrix: int) -> NDArray[np.uint8]:
+    file = io.BytesIO()
+    with av.open(file, "w", "mp4") as container:
+        stream: Any = container.add_stream("libvpx-vp9", 25, {"lossless": "1"})
+        stream.width, stream.height, stream.colorspace, stream.thread_count = 32, 32, colour_matrix, 1
+        frame = av.VideoFrame.from_ndarray(np.full((48, 32), 100, np.uint8), "yuv420p")
+        container.mux([*stream.encode(frame), *stream.encode()])
+    return np.frombuffer(file.getvalue(), np.uint8)

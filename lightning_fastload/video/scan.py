@@ -1,0 +1,48 @@
+"""Decoding every frame of every video of a split, to find their sizes and the bad files."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from lightning_fastload.core.errors import BadFileError
+from lightning_fastload.core.plan import PlannedBatch
+from lightning_fastload.runtime.job import Job
+from lightning_fastload.sources.files import Files
+from lightning_fastload.video.decode import decode_frames
+from lightning_fastload.video.probe import probe
+from lightning_fastload.video.timeline import Traits
+from lightning_fastload.video.track import open_track
+
+
+class VideoFindings(NamedTuple):
+    sizes: np.ndarray
+    """The width, height and number of frames of each good file."""
+    bad: list[BadFileError]
+    codecs: list[str]
+
+
+class VideoScanner:
+    def __init__(self, files: Files) -> None:
+        self._files = files
+
+    def describe(self, sample_id: int) -> str:
+        return self._files.path(sample_id)
+
+    def produce(self, planned: PlannedBatch, job: Job) -> VideoFindings:
+        good, bad = [], []
+        for video in planned.ids.tolist():
+            try:
+                good.append(self._decode(video, job))
+            except BadFileError as error:
+                bad.append(BadFileError(error.path, error.reason))
+        sizes = np.array([(*traits.size, traits.frames) for traits in good], np.int64).reshape(-1, 3)
+        return VideoFindings(sizes, bad, [traits.codec for traits in good])
+
+    def _decode(self, video: int, job: Job) -> Traits:
+        job.working_on(video)
+        with open_track(self._files, video) as track:
+            timeline = probe(track, job)
+            track.reopen(timeline.traits)
+            for _ in decode_frames(track, timeline, range(timeline.traits.frames)):
+                job.working_on(video)
+        return timeline.traits

@@ -1,0 +1,46 @@
+import pytest
+
+from lightning_fastload import FastloadError, ImageRecipe
+from lightning_fastload.runtime.dali_import import import_dali
+from lightning_fastload.video.backends.dali import obstacle
+from lightning_fastload.video.backends.dali_pipeline import define_pipeline
+from lightning_fastload.video.timeline import Traits
+from tests.support.dali import operators_of
+from tests.video.loading import videos
+from tests.video.samples import write_video
+
+pytestmark = pytest.mark.dali
+
+KINETICS = Traits("mov", "h264", "yuv420p", 300, 340, 256, 1, 1, has_blank_packets=False)
+
+
+def test_a_codec_that_the_cpu_build_lacks_is_refused_at_setup(tmp_path):
+    write_video(tmp_path / "a.webm", "vp9", 3)
+    write_video(tmp_path / "b.mp4", "h264", 3)
+    with pytest.raises(FastloadError, match=r"'dali-cpu' cannot decode .*b\.mp4: its codec is h264.*Use backend 'cpu'"):
+        videos(tmp_path, "dali-cpu").setup("fit")
+
+
+@pytest.mark.parametrize(
+    ("change", "reason"),
+    [
+        ({"codec": "mjpeg"}, "mjpeg"),
+        ({"pixel_format": "yuv444p"}, "yuv444p"),
+        ({"pixel_format": "yuv420p10le"}, "8-bit"),
+        ({"width": 341}, "odd"),
+        ({"has_blank_packets": True}, "no frame"),
+    ],
+)
+def test_what_the_hardware_path_would_get_wrong_is_refused(change, reason):
+    assert obstacle(KINETICS, gpu=True) is None
+    assert reason in obstacle(KINETICS._replace(**change), gpu=True)
+
+
+@pytest.mark.parametrize("pads", [False, True])
+def test_the_gpu_graph_traces_and_serialises_with_all_pixels_on_the_gpu(pads):
+    dali = import_dali("dali-gpu")
+    pipeline = define_pipeline(dali, ImageRecipe(), gpu=True, pads=pads, batch_size=4, num_threads=1, device_id=None)
+    operators = operators_of(dali, pipeline)
+    assert ("decoders__Video", "mixed") in operators
+    for name in ("Slice", "Resize", "CoordTransform", "Transpose"):
+        assert {device for each, device in operators if each == name} == {"gpu"}

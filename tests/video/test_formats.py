@@ -1,0 +1,117 @@
+"""Colour, orientation, tracks and metadata."""
+
+import av
+import numpy as np
+import pytest
+import torch
+from av.video.reformatter import Interpolation
+
+from lightning_fastload import ImageRecipe
+from tests.video.loading import DALI_CPU, every_backend, load_all, untouched
+from tests.video.samples import SIZE, numbers_in, plain_frames, remux, write_video
+
+pytestmark = pytest.mark.filterwarnings("error::lightning_fastload.FastloadWarning")
+
+
+def alone(path, folder):
+    (folder / path.name).symlink_to(path)
+    return folder
+
+
+@pytest.mark.real_data
+def test_every_real_video_matches_a_plain_decode(real_data, tmp_path):
+    paths = sorted((real_data / "videos").glob("*.*"))
+    assert len(paths) >= 19
+    for path in paths:
+        with av.open(str(path)) as container:
+            turns = round(next(container.decode(video=0)).rotation / 90)
+        plain = np.rot90(plain_frames(path), turns, axes=(1, 2))
+        (folder := tmp_path / path.stem).mkdir()
+        batches = load_all(alone(path, folder), recipe=untouched(plain.shape[2:0:-1]), eval_clips=3, batch_size=2)
+        assert batches[-1].frame_indices.max() == len(plain) - 1, path.name
+        for batch in batches:
+            assert np.array_equal(batch.clips.movedim(1, 4), plain[batch.frame_indices]), path.name
+
+
+@pytest.mark.real_data
+@pytest.mark.dali
+@pytest.mark.parametrize("name", ["testsrc2_vp8.webm", "testsrc2_vp9.webm", "testsrc2_odd_height_and_width_vp9.mp4"])
+def test_real_videos_on_dali(real_data, tmp_path, name):
+    smooth = Interpolation.BILINEAR | Interpolation.ACCURATE_RND | Interpolation.FULL_CHR_H_INT
+    plain = plain_frames(real_data / "videos" / name, interpolation=smooth)
+    recipe = untouched(plain.shape[2:0:-1])
+    (batch,) = load_all(alone(real_data / "videos" / name, tmp_path), backend="dali-cpu", recipe=recipe, eval_clips=2)
+    assert np.abs(batch.clips.movedim(1, 4).numpy() - plain[batch.frame_indices].astype(np.int16)).mean() < 0.1
+
+
+@every_backend
+def test_the_colour_matrix_that_a_video_names_is_used(tmp_path, backend):
+    write_video(tmp_path / "601.webm", "vp9", 8)
+    write_video(tmp_path / "709.webm", "vp9", 8, matrix="ITU709")
+    (batch,) = load_all(tmp_path, backend=backend)
+    misread = plain_frames(tmp_path / "709.webm", src_colorspace="ITU601")[batch.frame_indices[0].cpu()]
+    old, new = batch.clips.movedim(1, 4).float().cpu()
+    # The codec's own noise averages out over blocks, and a wrong matrix does not.
+    error, wrong = (
+        np.abs((each - old.numpy()).reshape(4, 9, 16, 10, 16, 3).mean((2, 4))).mean() for each in (new.numpy(), misread)
+    )
+    assert error < 0.5 < 1 < wrong
+
+
+@every_backend
+@pytest.mark.parametrize(("degrees", "mirrored"), [(90, False), (180, False), (-90, False), (0, True), (90, True)])
+def test_frames_are_turned_as_a_player_would(tmp_path, backend, degrees, mirrored):
+    original = write_video(tmp_path / "original" / "a.mp4", "vp9", 7)
+    (turned := tmp_path / "turned").mkdir()
+    remux(original, turned / "a.mp4", prepare=lambda stream: stream.set_display_rotation(degrees, hflip=mirrored))
+    (stored,) = load_all(original.parent, backend=backend)
+    expected = stored.clips.rot90(degrees // 90, (3, 4))
+    expected = expected.flip(4) if mirrored else expected
+    (batch,) = load_all(turned, backend=backend, recipe=untouched(expected.shape[4:2:-1]))
+    assert torch.equal(batch.clips, expected)
+    assert torch.equal(load_all(turned, backend=backend, recipe=untouched(exif=False))[0].clips, stored.clips)
+
+
+@pytest.mark.parametrize("backend", ["cpu", DALI_CPU])
+def test_metadata_that_is_no_utf8(tmp_path, backend):
+    path = write_video(tmp_path / "a.avi", "mjpeg", 7)
+    path.write_bytes(path.read_bytes().replace(b"Lavf", b"\xe9\xff\xfe\xfc"))
+    with pytest.raises(UnicodeDecodeError):
+        av.open(str(path), metadata_errors="strict")
+    assert numbers_in(load_all(tmp_path, backend=backend)[0].clips) == [[0, 2, 4, 6]]
+
+
+@every_backend
+def test_the_first_video_track_is_taken_from_among_others(tmp_path, backend):
+    sources = [write_video(tmp_path / "parts" / f"{n}.mkv", "vp9", 20 + 20 * n, (160 + 96 * n, 144)) for n in (0, 1)]
+    with av.open(str(path := tmp_path / "a.mkv"), "w") as container:
+        sound = container.add_stream("pcm_s16le", 8000, layout="mono")
+        parts = [av.open(str(source)) for source in sources]
+        streams = [container.add_stream_from_template(part.streams.video[0]) for part in parts]
+        silence = av.AudioFrame.from_ndarray(np.zeros((1, 8000), np.int16), "s16", "mono")
+        silence.sample_rate = 8000
+        container.mux(sound.encode(silence))
+        for part, stream in zip(parts, streams, strict=True):
+            for packet in filter(lambda packet: packet.size, part.demux()):
+                packet.stream = stream
+                container.mux(packet)
+            part.close()
+    (folder := tmp_path / "videos").mkdir()
+    assert numbers_in(load_all(alone(path, folder), backend=backend, eval_clips=2)[0].clips) == [
+        [0, 2, 4, 6],
+        [13, 15, 17, 19],
+    ]
+
+
+def test_a_stream_that_changes_its_size(tmp_path):
+    parts = [write_video(tmp_path / f"{n}.ts", "h264", 16, size) for n, size in enumerate([SIZE, (320, 240)])]
+    (folder := tmp_path / "videos").mkdir()
+    (folder / "joined.ts").write_bytes(b"".join(part.read_bytes() for part in parts))
+    assert numbers_in(load_all(folder, frames=4, stride=10)[0].clips) == [[0, 10, 4, 14]]
+
+
+def test_tiny_videos_and_odd_names(tmp_path):
+    for name in ("50%d: größe?.MP4", "\udce9.mp4"):
+        write_video(tmp_path / "plain.mp4", "h264", 1, (2, 2)).rename(tmp_path / name)
+    (batch,) = load_all(tmp_path, recipe=ImageRecipe(8))
+    assert (batch.clips.shape, batch.frame_indices.tolist()) == ((2, 3, 4, 8, 8), [[0] * 4] * 2)
