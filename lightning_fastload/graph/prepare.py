@@ -54,7 +54,8 @@ def prepare(raw: RawGraph, reading: Reading) -> Content:
 def _nodes(raw: RawNodes, reading: Reading) -> Nodes:
     data = {name: tables.read_table_named(raw.columns, name, raw.count, "node") for name in reading.node_data}
     data[FEATURES] = tables.read_features(raw.columns, reading.features, raw.count)
-    data[LABELS] = tables.read_labels(raw.columns, reading.labels, raw.count) if reading.task == "node" else None
+    if reading.task == "node":
+        data[LABELS] = tables.read_labels(raw.columns, reading.labels, raw.count, reading.class_names)
     ids: Any = raw.ids
     if ids is not None:
         ids = ids.to_numpy() if ids.dtype.kind in "iu" else StringTable.of(ids)
@@ -78,6 +79,9 @@ def _number_classes(nodes: dict[str, Nodes], reading: Reading) -> list[str] | No
         classes = classes or sorted(set(np.concatenate([data[LABELS] for data in named])) - {""})
         for data in named:
             data[LABELS] = tables.number_classes(data[LABELS], classes)
+    elif classes:
+        for data in (data for data in labelled if data[LABELS].ndim == 1):
+            data[LABELS] = tables.renumber_classes(data[LABELS], classes)
     for labels in (data[LABELS] for data in labelled if classes):
         if labels.max(initial=-1) >= len(classes) if labels.ndim == 1 else labels.shape[1] != len(classes):
             raise DataError(f"The labels need {count_classes(labels)} classes, but {len(classes)} are known.")

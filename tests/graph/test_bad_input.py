@@ -106,6 +106,12 @@ def test_a_gpu_backend_without_a_gpu(backend):
         ({"nodes.csv": NODE_TABLE + "3,1,trian,3\n"}, r"line 5, column 'split': 'trian' is not a split"),
         ({"nodes.csv": NODE_TABLE + "3,1,val,\n"}, r"line 5, column 'feat': a feature is missing"),
         ({"nodes.csv": NODE_TABLE + "3,1,val,high\n"}, r"line 5, column 'feat'.*'high'"),
+        ({"nodes.csv": NODE_TABLE + "3,1,val,(2.5)\n"}, r"line 5, column 'feat': '\(2\.5\)' is not a number"),
+        ({"nodes.csv": NODE_TABLE + "3,#REF!,val,1\n"}, r"line 5, column 'label': '#REF!' stands among numbers"),
+        ({"nodes.csv": NODE_TABLE + "3,inf,val,1\n"}, "line 5, column 'label': a label cannot be infinite"),
+        ({"nodes.csv": NODE_TABLE + "Total,1,,6.5\n"}, "line 5, column 'id': 'Total' looks like a row of totals"),
+        ({"edges.csv": "src,dst\n"}, "lists no edges"),
+        ({"edges.csv": "src,weight\n0,1\n"}, "src_column= and dst_column="),
         ({"nodes.csv": "id,label\n0,0\n1,1\n2,0\n"}, "no train split"),
         ({"features.npy": np.ones((2, 4))}, r"features\.npy has the shape \(2, 4\), but nodes\.csv lists 3 nodes"),
         ({"features.npy": "not an array"}, r"features\.npy is not a complete NumPy array"),
@@ -137,6 +143,13 @@ def test_features_beside_ids_that_are_out_of_order_warn(tmp_path):
     np.save(tmp_path / "features.npy", np.ones((3, 2)))
     with pytest.warns(FastloadWarning, match="out of order"):
         data_of(tmp_path).setup("predict")
+
+
+def test_labels_that_differ_in_case_warn(tmp_path):
+    (tmp_path / "edges.csv").write_text(EDGES)
+    (tmp_path / "nodes.csv").write_text("id,label\n0,cat\n1,dog\n2,Cat\n")
+    with pytest.warns(FastloadWarning, match="line 4, column 'label': 'Cat' and 'cat' are taken as two classes"):
+        assert data_of(tmp_path).num_classes == 3
 
 
 def test_nothing_is_unpickled(tmp_path):

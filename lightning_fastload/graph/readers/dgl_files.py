@@ -13,6 +13,7 @@ from lightning_fastload.graph.readers.frames import (
     cell_of,
     end_rows,
     id_cells,
+    refuse_totals,
     require_column,
 )
 from lightning_fastload.graph.readers.ids import index_of
@@ -51,10 +52,11 @@ def read_csv_dataset(folder: Path) -> RawGraph:
     for entry in meta["node_data"]:
         kind = entry.get("ntype") or "_V"
         frame, (column,) = _read_part(folder, entry, {"node_id_field": "node_id"})
+        refuse_totals(frame, column)
         ids = id_cells(frame, column)
         index_of(ids, cell_of(frame, column))
         order = ids.argsort(kind="stable")  # DGL numbers the nodes by their sorted ids.
-        columns = FrameColumns(frame.drop(columns=column).iloc[order], {}, commas_separate=True)
+        columns = _columns(frame.drop(columns=column).iloc[order], meta)
         _add(graph.nodes, kind, RawNodes(len(ids), columns, index_of(ids[order], str)), folder)
     for entry in meta["edge_data"]:
         relation = tuple(entry.get("etype") or ("_V", "_E", "_V"))
@@ -67,7 +69,7 @@ def read_csv_dataset(folder: Path) -> RawGraph:
         fields = {"src_id_field": "src_id", "dst_id_field": "dst_id"}
         frame, ends = _read_part(folder, entry, fields)
         src, dst = (end_rows(frame, end, each) for end, each in zip(ends, nodes, strict=True))
-        columns = FrameColumns(frame.drop(columns=ends), {}, commas_separate=True)
+        columns = _columns(frame.drop(columns=ends), meta)
         _add(graph.edges, relation, RawEdges(src, dst, columns), folder)
     return graph
 
@@ -98,6 +100,12 @@ def _read_part(folder: Path, entry: dict[str, Any], fields: dict[str, str]) -> t
     if graph_id and (graphs := frame[graph_id].nunique()) > 1:
         raise DataError(f"{path} describes {graphs} graphs, and neighbours are sampled from one.")
     return frame, [require_column(frame, name, f"{field} in meta.yaml") for field, name in names.items()]
+
+
+def _columns(frame: pd.DataFrame, meta: dict[str, Any]) -> FrameColumns:
+    # A table with another separator than meta.yaml declares has been through a spreadsheet, and has its decimal mark.
+    resaved = frame.attrs.get("decimal_comma", False) and frame.attrs["delimiter"] != meta.get("separator", ",")
+    return FrameColumns(frame, {}, commas_separate=not resaved)
 
 
 def _add(parts: dict[Any, Any], kind: Any, part: Any, folder: Path) -> None:

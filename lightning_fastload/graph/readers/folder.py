@@ -19,6 +19,7 @@ from lightning_fastload.graph.readers.frames import (
     has_text_ids,
     id_cells,
     listed,
+    refuse_totals,
     require_column,
 )
 from lightning_fastload.graph.readers.ids import as_ids, index_of, rows_of
@@ -77,6 +78,8 @@ def read_folder(folder: Path | None, edge_file: Path, reading: Reading) -> RawGr
     named = [name for name in (reading.src_column, reading.dst_column) if name]
     frame = read_table(edge_file, expected=[*named, *_SOURCES, *_TARGETS], text=nodes is None or has_text_ids(nodes))
     ends = _end_columns(frame, reading)
+    if not len(frame):
+        raise DataError(f"{edge_file} lists no edges.")
     if nodes is None:
         ids, count = numbered_or_named(*(id_cells(frame, end) for end in ends))
         nodes = RawNodes(count, Columns(beside, from_file=True), None if ids is None else index_of(ids, str))
@@ -97,6 +100,7 @@ def _read_nodes(path: Path, beside: dict[str, Any], reading: Reading) -> RawNode
         column, first = find_column(frame, *_IDS), frame.columns[0]
         if column is None and first not in [find_column(frame, role) for role in roles] and _are_ids(frame[first]):
             column = first
+    refuse_totals(frame, column or frame.columns[0])
     index = None if column is None else index_of(id_cells(frame, column), cell_of(frame, column))
     for name, table in beside.items():
         if table.shape[:1] != (len(frame),):
@@ -126,7 +130,9 @@ def _end_columns(frame: pd.DataFrame, reading: Reading) -> list[str]:
             (reading.dst_column, "dst_column", _TARGETS),
         )
     ]
-    others = [name for name in frame.columns if name not in ends and not name.startswith("Unnamed: ")]
+    data = filter(None, ["weight", reading.edge_weights, *reading.edge_data])
+    taken = [*ends, *(find_column(frame, name) for name in data)]
+    others = [name for name in frame.columns if name not in taken and not name.startswith("Unnamed: ")]
     if len(others) == ends.count(None) or (len(others) > 2 and not frame.attrs["header"]):
         ends = [end or others.pop(0) for end in ends]
     if None in ends or ends[0] == ends[1]:

@@ -1,5 +1,6 @@
 """Node and edge tables that were read from text."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -64,7 +65,8 @@ class FrameColumns(Columns):
             return cells.to_numpy()
         if holds_lists(cells).any():
             return self._vectors(name, cells.map(lambda cell: ",".join(cell) if isinstance(cell, list) else cell))
-        if cells.str.contains("," if commas_separate else r"^[\[(]").any():
+        # One number in round brackets is no list: accountants write negative numbers so.
+        if cells.str.contains("," if commas_separate else r"^(?:\[|\(.*[\s,;])").any():
             return self._vectors(name, cells)
         lowered = cells.str.lower()
         if flags and lowered.isin([*_FLAGS, ""]).all() and (lowered != "").any():
@@ -123,6 +125,14 @@ def id_cells(frame: pd.DataFrame, column: str, *, as_text: bool = False) -> np.n
     if not as_text and pc.all(pc.match_substring_regex(text, r"^(0|-?[1-9][0-9]{0,17})([.,]00?)?$")).as_py():
         return pc.cast(pc.replace_substring_regex(text, "[.,].*", ""), pa.int64()).to_numpy()
     return cells.to_numpy(object)
+
+
+def refuse_totals(frame: pd.DataFrame, column: str) -> None:
+    if len(frame) and re.fullmatch(r"(?i)(grand |sub)?totals?:?|sum:?", last := str(frame[column].iloc[-1])):
+        raise DataError(
+            f"{cell_of(frame, column)(len(frame) - 1)}: {last!r} looks like a row of totals. Remove it, or move it "
+            "up if it is a node."
+        )
 
 
 def has_text_ids(nodes: RawNodes) -> bool:

@@ -1,5 +1,6 @@
 """From the user's node ids, which may be any integers or strings, to row numbers."""
 
+import unicodedata
 from collections.abc import Callable
 from typing import Any
 
@@ -69,12 +70,20 @@ def rows_of(values: np.ndarray, count: int, index: pd.Index | None, where: Where
         check_range(wanted, count, where)
         return wanted
     rows = index.get_indexer(wanted)
+    if (rows < 0).any() and index.dtype.kind not in "iu" and (looks := index.map(look_of)).is_unique:
+        codes, spellings = pd.factorize(wanted[rows < 0])
+        rows[rows < 0] = looks.get_indexer(list(map(look_of, spellings)))[codes]
     if (rows < 0).any():
         first, unknown = int(rows.argmin()), int((rows < 0).sum())
         others = f" ({unknown - 1:,} more are unknown too)" if unknown > 1 else ""
         examples = ", ".join(map(_shown, index[:3]))
         raise DataError(f"{where(first)}: there is no node {_shown(values[first])}{others}. Ids look like {examples}.")
     return rows
+
+
+def look_of(text: str) -> str:
+    """The same for texts that differ only in their spaces, or in how an accent is encoded, as between systems."""
+    return " ".join(unicodedata.normalize("NFC", text).split())
 
 
 def check_range(rows: np.ndarray, count: int, where: Where, what: str = "node") -> None:

@@ -1,12 +1,14 @@
 """Choosing features, labels and other tables from a source's columns, and giving them the types that models expect."""
 
 import re
+import warnings
 
 import numpy as np
 import pandas as pd
 
-from lightning_fastload.core.errors import DataError
+from lightning_fastload.core.errors import DataError, FastloadWarning
 from lightning_fastload.graph.content import FEATURES, LABELS, UNLABELLED
+from lightning_fastload.graph.readers.ids import look_of
 from lightning_fastload.graph.readers.raw import Columns
 from lightning_fastload.graph.tensors import BFLOAT16, as_table
 
@@ -22,8 +24,9 @@ _LARGEST_SCANNED_BYTES = 1 << 26
 def read_features(columns: Columns, names: tuple[str, ...], count: int) -> np.ndarray | None:
     found = _find(columns, names, FEATURE_NAMES)
     if not found and len(names) == 1:  # feat_0, feat_1 and so on
-        stem = "feat(ure)?s?|x|f" if names == (FEATURES,) else re.escape(names[0])
-        found = [name for name in columns.names() if re.fullmatch(rf"({stem})[\s_-]?[0-9]+", name, re.IGNORECASE)]
+        stem = "feat(?:ure)?s?|x|f" if names == (FEATURES,) else re.escape(names[0])
+        matches = [re.fullmatch(rf"(?i)(?:{stem})[\s_-]?([0-9]+)", name) for name in columns.names()]
+        found = [match[0] for match in sorted(filter(None, matches), key=lambda match: int(match[1]))]
     if not found:
         return None
     parts = [_checked(columns, name, columns.numbers(name, vectors=len(found) == 1), count, "node") for name in found]
@@ -40,7 +43,7 @@ def read_features(columns: Columns, names: tuple[str, ...], count: int) -> np.nd
     return as_table(table.view(np.uint8) if table.dtype == bool else table)
 
 
-def read_labels(columns: Columns, names: tuple[str, ...], count: int) -> np.ndarray | None:
+def read_labels(columns: Columns, names: tuple[str, ...], count: int, classes: tuple[str, ...]) -> np.ndarray | None:
     """Classes as int64 (N,) or as an array of names, and anything else as float32 (N, K)."""
     if not (found := _find(columns, names, LABEL_NAMES)):
         return None
@@ -53,8 +56,11 @@ def read_labels(columns: Columns, names: tuple[str, ...], count: int) -> np.ndar
             raise DataError(f"{columns.describe(found[0])} has several names per node. Use a 0/1 column per class.")
         cells = pd.Series(table.reshape(count)).infer_objects()
         if cells.dtype.kind not in "biuf" and pd.api.types.infer_dtype(cells) not in ("integer", "floating"):
-            return cells.mask(cells.isna(), "").astype(str).to_numpy(object)
+            text = cells.mask(cells.isna(), "").astype(str).to_numpy(object)
+            return _typed_names(text, columns, found[0], classes) if columns.from_file else text
         table = cells.to_numpy(np.float64, na_value=np.nan)
+    if table.dtype.kind == "f":
+        _require(~np.isinf(table), columns, found[0], "a label cannot be infinite")
     if table.size != count:
         return as_table(table.astype(np.float32, copy=False))
     flat = table.reshape(count)
@@ -70,11 +76,41 @@ def read_labels(columns: Columns, names: tuple[str, ...], count: int) -> np.ndar
     return as_table(flat)
 
 
+def _typed_names(cells: np.ndarray, columns: Columns, column: str, classes: tuple[str, ...]) -> np.ndarray:
+    """Names that look the same become the same. A slip that would add a class, or renumber all, is reported."""
+    codes, names = pd.factorize(cells)
+    spellings = {look_of(name): name for name in classes}
+    names = [name if name in classes else spellings.setdefault(look_of(name), " ".join(name.split())) for name in names]
+
+    def quote(name: str) -> str:
+        return f"{columns.locate(column, int((codes == names.index(name)).argmax()))}: {name!r}"
+
+    distinct = [name for name in dict.fromkeys(names) if name and not classes]
+    words = [name for name in distinct if not re.fullmatch(r"[-+]?[0-9][0-9.,]*", name)]
+    if 0 < len(words) <= 2 and len(words) < len(distinct) - len(words):
+        raise DataError(
+            f"{quote(words[0])} stands among numbers. Correct it, or leave the cell empty. If it is a class, list all "
+            "classes with classes=."
+        )
+    alike: dict[str, str] = {}
+    for name in distinct:
+        if (other := alike.setdefault(name.casefold().rstrip("."), name)) != name and len(name) > 1:
+            warnings.warn(f"{quote(name)} and {other!r} are taken as two classes.", FastloadWarning, stacklevel=2)
+    return np.array(names, object)[codes]
+
+
 def number_classes(names: np.ndarray, classes: list[str]) -> np.ndarray:
     numbers = pd.Index(classes, dtype=object).get_indexer(names)
     if (unknown := (numbers < 0) & (names != "")).any():
         raise DataError(f"The class {names[unknown.argmax()]!r} is not among the known classes: {classes!r:.300}.")
     return numbers.astype(np.int64)
+
+
+def renumber_classes(labels: np.ndarray, classes: list[str]) -> np.ndarray:
+    """Integers are class indices, unless `classes` lists all of them as names, as it would years."""
+    codes, values = pd.factorize(labels)
+    numbers = pd.Index(classes, dtype=object).get_indexer(values.astype(str))
+    return numbers[codes].astype(np.int64) if ((numbers >= 0) | (values == UNLABELLED)).all() else labels
 
 
 def read_table_named(columns: Columns, name: str, count: int, what: str) -> np.ndarray | None:
