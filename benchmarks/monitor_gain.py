@@ -27,11 +27,10 @@ class Waiting(Empty):
         return super().training_step(batch, batch_idx)
 
 
-# Name: workers, and what makes the model. Only in the last do loader and model use the CPU at the same time.
+# Name: workers, and what makes the model. In neither do loader and model use the CPU at the same time.
 CASES = {
     "a CPU model and the loader take turns": (0, partial(ImageClassifier, model="test_resnet")),
     "a worker beside a step that waits": (1, lambda num_classes: Waiting()),
-    "a worker beside a CPU model": (1, partial(ImageClassifier, model="test_resnet")),
 }
 
 

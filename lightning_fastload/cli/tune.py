@@ -10,6 +10,7 @@ import yaml
 from jsonargparse import ArgumentParser
 from lightning.pytorch import LightningDataModule, LightningModule
 
+from lightning_fastload.cli.configs import CONFIG_FLAGS, plain_errors, with_readable_configs
 from lightning_fastload.cli.lightning import FastloadCLI
 from lightning_fastload.core.checks import check_number
 from lightning_fastload.tuning.detect import detect_data
@@ -40,7 +41,7 @@ def main(command: str, arguments: list[str]) -> int:
     if path is not None and path.lower().endswith((".yaml", ".yml")):
         path, rest = None, ["--config", path, *rest]
     sweep = partial(tune_in_place, budget_s=flags.budget, backends=flags.backends, workers=flags.workers, verbose=True)
-    if path is not None and not any(each.partition("=")[0] in ("-c", "--config") for each in rest):
+    if path is not None and not any(each.partition("=")[0] in CONFIG_FLAGS for each in rest):
         config, data = _from_path(path, rest)
         sweep(data, None, None).save(output, config)
         print(f"Wrote {output}. Train with: fastload fit --config {output} --model CLASS")
@@ -65,17 +66,25 @@ def _counts(text: str) -> list[int]:
 class _Unrun(FastloadCLI):
     """Builds what `fastload fit` would run."""
 
+    @staticmethod
+    def subcommands() -> dict[str, set[str]]:
+        return {"fit": FastloadCLI.subcommands()["fit"]}
+
+    def add_arguments_to_parser(self, parser: Any) -> None:
+        super().add_arguments_to_parser(parser)
+        self._fit_parser = parser
+
     def parse_arguments(self, parser: Any, args: Any) -> None:
         super().parse_arguments(parser, args)
         # Now, before a seed that was left open is filled in.
-        self.as_given = yaml.safe_load(parser.dump(self.config, skip_none=False, skip_default=True))["fit"]
+        self.as_given = _as_plain(self._fit_parser, self.config.fit)
 
     def fit(self, **_: Any) -> None:
         pass
 
 
 def _parse_as_fit(arguments: list[str]) -> _Unrun:
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), plain_errors():
         warnings.filterwarnings("ignore", "LightningCLI's args parameter is intended")
         return _Unrun(
             LightningModule,
@@ -83,7 +92,7 @@ def _parse_as_fit(arguments: list[str]) -> _Unrun:
             subclass_mode_model=True,
             subclass_mode_data=True,
             parser_kwargs={"prog": "fastload"},
-            args=["fit", *arguments],
+            args=["fit", *with_readable_configs(arguments)],
         )
 
 
@@ -94,6 +103,10 @@ def _from_path(path: str, arguments: list[str]) -> tuple[dict[str, Any], Any]:
     detected = parser.parse_object({"data": {"class_path": f"lightning_fastload.{name}", "init_args": init_args}})
     config = parser.parse_args(arguments, detected)
     print(f"Loading {path} with {name}, without a model.")
-    return yaml.safe_load(parser.dump(config, skip_none=False, skip_default=True)), parser.instantiate_classes(
-        config
-    ).data
+    with plain_errors():
+        return _as_plain(parser, config), parser.instantiate_classes(config).data
+
+
+def _as_plain(parser: ArgumentParser, config: Any) -> dict[str, Any]:
+    """What differs from the defaults, as it stands in a YAML file."""
+    return yaml.safe_load(parser.dump(config, skip_none=False, skip_default=True))

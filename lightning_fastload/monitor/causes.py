@@ -19,7 +19,7 @@ _NEAR_BUS_RATE = 0.35
 PHASE_ADVICE = {
     "storage": "Move the data to a local disk or pack it into larger files. More workers also overlap more reads.",
     "read": "Reading keeps the CPU busy: make the dataset's __getitem__ cheaper, or store its results.",
-    "decode": "Store the data at a smaller size, or decode on the GPU.",
+    "decode": "Cache or store the data at a smaller size, or decode on the GPU.",
     "augment": "Use cheaper augmentations, or run them on the GPU.",
     "sample": "Lower the fanouts, or sample on the GPU.",
     "gather": "Store the features in half precision, or keep them on the GPU.",
@@ -120,6 +120,8 @@ def _saturated(stats: Stats, waited: str, busy: float | None) -> Finding:
         advice.insert(0, "Give the loader more threads or workers.")
     elif setting.workers + setting.compute_threads < setting.cores:
         advice.insert(0, f"Raise num_workers towards {setting.cores - setting.compute_threads}.")
+    if setting.loader == "backend pytorch" and phase != "storage":
+        advice.insert(0, 'Try backend="cpu".')
     if phase is None and not setting.ours:
         advice.append("Make a sample cheaper to load. The DataModules of this package show which phase is slow.")
     summary = f"The workers cannot keep up: {phase} is the limit." if phase else "The workers cannot keep up."

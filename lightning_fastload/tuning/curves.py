@@ -1,7 +1,7 @@
 """Reading the trials: the best setting, the knee of a curve of workers, and what limits it there."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from lightning_fastload.monitor.causes import CORES_FULL, PHASE_ADVICE, slowest_phase
 from lightning_fastload.monitor.diagnosis import LIMITING, diagnose
@@ -69,6 +69,12 @@ def _limit(curve: Mapping[int, Measurement], workers: int, more: int | None) -> 
     is_starved = curve[workers].starved_fraction >= LIMITING
     seen = curve[more if is_starved and more is not None else workers]
     finding = diagnose([seen.stats], epoch=0).findings[0]
+    if finding.code == "main_process" and seen.starved_fraction >= LIMITING:
+        evidence = (
+            f"With {seen.stats.setting.workers} worker(s) it used {seen.trainer_cpu_percent:.0f}% of a core, and they "
+            f"used {seen.worker_cpu_percent:.0f}%."
+        )
+        return replace(finding, evidence=evidence)
     if finding.code in _BEYOND_WORKERS:
         return finding
     if not is_starved:
@@ -91,6 +97,8 @@ def _limit(curve: Mapping[int, Measurement], workers: int, more: int | None) -> 
     if seen.starved_fraction < LIMITING:
         before_ms, after_ms = (1000 * each.stats.device.step / each.stats.steps for each in (curve[workers], seen))
         evidence = f"With {more} worker(s), a step took {after_ms:,.1f} ms instead of {before_ms:,.1f}."
+        if seen.stats.setting.compute_threads > 1:
+            advice = "Split the cores between num_workers and torch.set_num_threads, or get more cores."
         return Finding("contention", "Loading slows the step as much as it saves.", evidence, advice, phase)
     before_ms, after_ms = (1000 * sum(each.stats.phases.values()) / each.stats.steps for each in (curve[workers], seen))
     evidence = f"With {more} worker(s), making a batch took {after_ms:,.1f} ms instead of {before_ms:,.1f}"

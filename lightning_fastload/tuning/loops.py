@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -34,17 +35,17 @@ class PlainLoop:
 
     def warm_up(self, data: BaseDataModule) -> None:
         data.prepare_data()
-        data.setup("fit")
-        batch = next(iter(data.train_dataloader()))
-        if self._step is not None:
-            self._step(batch)
+        with _set_up(data):
+            batch = next(iter(data.train_dataloader()))
+            if self._step is not None:
+                self._step(batch)
 
     def run(self, data: BaseDataModule, alone: Window | None, with_step: Window | None) -> Run:
-        data.setup("fit")
-        return Run(
-            alone and _measure_alone(data, self.device, alone),
-            with_step and _measure(data.train_dataloader(), self._step, self.device, with_step),
-        )
+        with _set_up(data):
+            return Run(
+                alone and _measure_alone(data, self.device, alone),
+                with_step and _measure(data.train_dataloader(), self._step, self.device, with_step),
+            )
 
 
 class TrainerLoop:
@@ -56,7 +57,7 @@ class TrainerLoop:
         model.configure_callbacks = list  # type: ignore[method-assign]
 
     def warm_up(self, data: BaseDataModule) -> None:
-        self._fit(data, _Driver(), max_steps=1)
+        self._fit(data, _Driver())
 
     def run(self, data: BaseDataModule, alone: Window | None, with_step: Window | None) -> Run:
         driver = _Driver(alone, with_step)
@@ -65,7 +66,7 @@ class TrainerLoop:
             raise ConfigError("The model ended the training by itself, before enough steps were measured.")
         return Run(driver.alone, driver.with_step)
 
-    def _fit(self, data: BaseDataModule, driver: "_Driver", **limits: int) -> None:
+    def _fit(self, data: BaseDataModule, driver: "_Driver") -> None:
         template = self._template
         trainer = _quiet_trainer(
             accelerator=type(template.accelerator)(),
@@ -75,7 +76,6 @@ class TrainerLoop:
             gradient_clip_val=template.gradient_clip_val,
             gradient_clip_algorithm=template.gradient_clip_algorithm,
             callbacks=[driver],
-            **limits,
         )
         try:
             trainer.fit(self._model, datamodule=data)
@@ -97,7 +97,7 @@ def _quiet_trainer(**options: Any) -> Trainer:
 
 
 class _Driver(Callback):
-    """Measures the loader alone, then the training with the same workers, and ends the run."""
+    """Measures the loader alone, then training on the same workers, and ends the run: without windows, at once."""
 
     def __init__(self, alone: Window | None = None, with_step: Window | None = None) -> None:
         self.alone: Measurement | None = None
@@ -117,20 +117,28 @@ class _Driver(Callback):
 
     def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
         if self._window is None:
-            return
-        if self._probe is None:
-            if self._window.has_opened():
-                self._probe = Probe(trainer, timeline_steps=0, joins_epochs=True)
-                self._probe.begin_training()
-            return
-        self._probe.commit(None, None)
-        if self._window.has_closed():
-            (stats,) = self._probe.finish_training()
-            self.with_step, self._window, trainer.should_stop = Measurement.of(stats), None, True
+            trainer.should_stop = True
+        elif self._probe is not None:
+            self._probe.commit(None, None)
+            if self._window.has_closed():
+                self.with_step = Measurement.of(self._probe.finish_training()[0], self._window.thread_cores)
+                self._window, trainer.should_stop = None, True
+        elif self._window.has_opened():
+            self._probe = Probe(trainer, timeline_steps=0, joins_epochs=True)
+            self._probe.begin_training()
 
     def close(self) -> None:
         if self._probe is not None:
             self._probe.close()
+
+
+@contextmanager
+def _set_up(data: BaseDataModule) -> Iterator[None]:
+    data.setup("fit")
+    try:
+        yield
+    finally:
+        data.teardown("fit")
 
 
 def _measure_alone(data: BaseDataModule, device: torch.device, window: Window) -> Measurement:
@@ -156,7 +164,7 @@ def _measure(loader: Loader, step: Callable[[Any], Any] | None, device: torch.de
         stopwatch.end()
         measuring.commit()
         if window.has_closed():
-            return Measurement.of(measuring.finish()[0])
+            return Measurement.of(measuring.finish()[0], window.thread_cores)
 
 
 def _endless(loader: Loader) -> Iterator[Any]:

@@ -16,6 +16,20 @@ from lightning_fastload.tuning.trial import FREE_BACKEND, Measurement, Options, 
 
 _HEADER = "# Written by fastload tune"
 _WIDTH = 110
+_DISTURBING = 0.15
+
+
+@dataclass(frozen=True)
+class Machine:
+    device: str
+    cores: int
+    ranks: int = 1
+    cores_taken: float = 0.0
+    """By other programs, on average."""
+
+    def __str__(self) -> str:
+        share = f", the share of one of {self.ranks} ranks" if self.ranks > 1 else ""
+        return f"{self.cores} core(s){share}, with batches on {self.device}"
 
 
 @dataclass(frozen=True)
@@ -29,9 +43,7 @@ class Tuning:
     """Settings that cannot run here, and why."""
     untried: list[Options]
     """Those that the budget did not reach."""
-    device: str
-    cores: int
-    ranks: int = 1
+    machine: Machine
 
     @property
     def best(self) -> dict[str, Any]:
@@ -55,21 +67,17 @@ class Tuning:
         """
         content = copy.deepcopy(dict(config or {}))
         content.setdefault("data", {}).setdefault("init_args", {}).update(self.best)
-        text = yaml.safe_dump(content, sort_keys=False, allow_unicode=True)
+        text = yaml.dump(content, Dumper=_Dumper, sort_keys=False, allow_unicode=True)
         check_output(path := Path(path))
         try:
-            path.write_text(f"{_HEADER} for {self._machine}.\n{text}", encoding="utf-8")
+            path.write_text(f"{_HEADER} for {self.machine}.\n{text}", encoding="utf-8")
         except OSError as error:
             raise ConfigError(f"Cannot write {path}: {error.strerror or error}.") from error
 
     def __str__(self) -> str:
         reading = (line for text in self._reading() for line in textwrap.wrap(text, _WIDTH, subsequent_indent="    "))
-        return "\n".join([f"Measured on {self._machine}. 100% CPU is one core.", "", *self._table(), "", *reading])
-
-    @property
-    def _machine(self) -> str:
-        share = f", the share of one of {self.ranks} ranks" if self.ranks > 1 else ""
-        return f"{self.cores} core(s){share}, with batches on {self.device}"
+        title = f"Measured on {self.machine}. 'trainer' and 'workers' are CPU use: 100% is one core."
+        return "\n".join([title, "", *self._table(), "", *reading])
 
     @property
     def _chosen(self) -> Trial:
@@ -93,7 +101,7 @@ class Tuning:
             "best": self._chosen.options,
         }
         use = ["trainer", "workers"]
-        rows = [["backend", "workers", "prefetch", "pinned", "samples/s", *use]]
+        rows = [["backend", "num_workers", "prefetch", "pinned", "samples/s", *use]]
         rows[0] += ["samples/s", "wait", *use] if self._has_step else []
         notes = [""]
         for trial in sorted(self.trials, key=_place):
@@ -107,7 +115,7 @@ class Tuning:
             row[0].ljust(widths[0]) + "".join(map(str.rjust, row[1:], widths[1:])) + (f"  <- {note}" if note else "")
             for row, note in zip(rows, notes, strict=True)
         ]
-        groups = {" loader alone, CPU ": sum(widths[4:7]), " with the step, CPU ": sum(widths[7:])}
+        groups = {" loader alone ": sum(widths[4:7]), " with the step ": sum(widths[7:])}
         heading = "".join(f"  {title.center(width - 2, '-')}" for title, width in groups.items() if width)
         return [" " * sum(widths[:4]) + heading, *lines]
 
@@ -132,10 +140,24 @@ class Tuning:
             best += f". A free loader gives {free.samples_per_s / chosen.samples_per_s:.2f}x that"
         yield f"{best}."
         working = {options.backend for options in by_options}
-        for options, reason in self.failed.items():
-            yield f"Not run: {options if options.backend in working else options.backend}: {reason}"
+        for reason in dict.fromkeys(self.failed.values()):
+            failed = [options for options, theirs in self.failed.items() if theirs == reason]
+            names = (str(options) if options.backend in working else options.backend for options in failed)
+            yield f"Not run: {'; '.join(dict.fromkeys(names))}. {reason}"
+        if self.machine.cores_taken >= _DISTURBING * self.machine.cores:
+            yield (
+                f"Other programs took {self.machine.cores_taken:.1f} of the cores meanwhile, so these figures are "
+                "unreliable. Tune on an idle machine."
+            )
         if self.untried:
             yield f"The budget ran out before {len(self.untried)} setting(s), the first of them {self.untried[0]}."
+
+
+class _Dumper(yaml.SafeDumper):
+    """Keeps a list of numbers on one line."""
+
+    def represent_sequence(self, tag: str, sequence: Any, flow_style: bool | None = None) -> yaml.SequenceNode:
+        return super().represent_sequence(tag, sequence, all(isinstance(each, int | float) for each in sequence))
 
 
 def check_output(path: Path) -> None:

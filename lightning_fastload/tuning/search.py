@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from statistics import median
+from statistics import median_low
 
 from lightning_fastload.core.errors import FastloadError
 from lightning_fastload.runtime import limits
@@ -14,7 +14,7 @@ from lightning_fastload.tuning.trial import FREE_BACKEND, Options, Run, Trial
 Measure = Callable[[Options, float, float], Run]
 """Takes the seconds to measure for and a deadline, past which it raises `OutOfTime`."""
 
-_SHORTEST_TRIAL_S = 0.5
+SHORTEST_TRIAL_S, LONGEST_TRIAL_S = 0.5, 60.0
 _MOST_RUNS = 3
 _REPEATS = 4
 _FURTHER_COUNTS = 2
@@ -134,12 +134,12 @@ class Search:
         return False
 
     def _run(self, options: Options) -> Run:
-        started, overhead_s = self._clock(), median(self._overheads or [0.0])
+        started, overhead_s = self._clock(), median_low(self._overheads or [0.0])
         left_s = self._deadline - started
-        if self.trials and left_s < overhead_s + _SHORTEST_TRIAL_S:
+        if self.trials and left_s < overhead_s + SHORTEST_TRIAL_S:
             raise OutOfTime
         # Half a share is spare, so that the last trial does not end right at the deadline.
-        seconds = max(left_s / (self._to_come + 0.5) - overhead_s, _SHORTEST_TRIAL_S)
+        seconds = min(max(left_s / (self._to_come + 0.5) - overhead_s, SHORTEST_TRIAL_S), LONGEST_TRIAL_S)
         run = self._measure(options, seconds, self._deadline if self.trials else math.inf)
         self._overheads.append(max(self._clock() - started - seconds, 0.0))
         return run

@@ -21,9 +21,10 @@ from lightning_fastload.core.checks import check_flag, check_int, check_number
 from lightning_fastload.core.errors import BackendUnavailableError, ConfigError
 from lightning_fastload.runtime import limits, placement, topology
 from lightning_fastload.runtime.datamodule import BaseDataModule
+from lightning_fastload.tuning.cpu_use import LoaderThreads, OtherPrograms
 from lightning_fastload.tuning.detect import detect_data
 from lightning_fastload.tuning.loops import PlainLoop, TrainerLoop
-from lightning_fastload.tuning.result import Tuning
+from lightning_fastload.tuning.result import Machine, Tuning
 from lightning_fastload.tuning.search import OutOfTime, Search, Space
 from lightning_fastload.tuning.trial import FREE_BACKEND, Options, Run
 from lightning_fastload.tuning.window import Window
@@ -97,13 +98,15 @@ def tune_in_place(
         loop = _loop_for(data, model, trainer)
         with _one_ranks_cores(loop.ranks):
             space, ruled_out = _prepare(data, loop, backends, model is not None)
+            others = OtherPrograms()
             form = "{desc} {percentage:3.0f}%|{bar}| {n:.0f}/{total:.0f} s"
             with tqdm(total=budget_s, bar_format=form, leave=False, disable=not verbose) as progress:
                 measure = _Bench(data, loop, model is not None, progress).measure
                 search = Search(replace(space, workers=workers), measure, budget_s, perf_counter)
                 search.run()
     trials, failed = list(search.trials.values()), search.failed | ruled_out
-    result = Tuning(space.given, trials, failed, search.untried, str(loop.device), space.cores, loop.ranks)
+    machine = Machine(str(loop.device), space.cores, loop.ranks, others.cores_taken(space.cores))
+    result = Tuning(space.given, trials, failed, search.untried, machine)
     if verbose:
         print(result)
     return result
@@ -112,7 +115,7 @@ def tune_in_place(
 class _Bench:
     def __init__(self, data: BaseDataModule, loop: PlainLoop | TrainerLoop, has_step: bool, progress: tqdm) -> None:
         self._data, self._loop, self._has_step, self._progress = data, loop, has_step, progress
-        self._started = perf_counter()
+        self._started, self._threads = perf_counter(), LoaderThreads()
 
     def measure(self, options: Options, seconds: float, deadline: float) -> Run:
         def clock() -> float:
@@ -123,17 +126,14 @@ class _Bench:
             return now
 
         def window(share: float) -> Window | None:
-            return Window(share * seconds, options.num_workers, clock) if share else None
+            return Window(share * seconds, options.num_workers, clock, self._threads.cpu_s) if share else None
 
         self._progress.set_description_str(str(options))
         vars(self._data).update(options._asdict())
         # Other samples for each trial, or the first would read from the disk and the others from the page cache.
         self._data.seed = (self._data.seed or 0) + 1
         alone = 0.0 if options.backend == FREE_BACKEND else _SHARE_OF_LOADER_ALONE if self._has_step else 1.0
-        try:
-            return self._loop.run(self._data, window(alone), window(1 - alone))
-        finally:
-            self._data.teardown("fit")
+        return self._loop.run(self._data, window(alone), window(1 - alone))
 
 
 def _listed(name: str, values: Any) -> list[Any]:
@@ -159,7 +159,7 @@ def _loop_for(data: BaseDataModule, model: Any, trainer: Trainer | None) -> Plai
         raise ConfigError("trainer= needs a LightningModule as the model.")
     if model is not None and (not callable(model) or isinstance(model, torch.nn.Module)):
         raise ConfigError(
-            f"model must be a LightningModule or a function that does one step on a batch, not a {type(model).__name__}."
+            f"model must be a LightningModule or a function that steps on a batch, not a {type(model).__name__}."
         )
     # A step expects its batches where the DataModule puts them. Without one, a GPU lets its backends compete.
     needs_gpu = data.backend != "auto" and registry.load_backend(data.kind, data.backend).needs_gpu
@@ -180,7 +180,6 @@ def _prepare(
         data.backend = backends[0]
     data.num_workers = 0
     loop.warm_up(data)
-    data.teardown("fit")
     own = str(data.resolved_backend) if own == "auto" else own
     given = Options(
         own, limits.auto_workers(cores) if workers is None else workers, data.prefetch_batches, data.pin_workers
@@ -201,18 +200,18 @@ def _obstacle(kind: str, backend: str, device: torch.device) -> str | None:
         needs_gpu = registry.load_backend(kind, backend).needs_gpu
     except BackendUnavailableError as error:
         return str(error)
-    return "It needs a CUDA device." if needs_gpu and device.type != "cuda" else None
+    return "A CUDA device is needed." if needs_gpu and device.type != "cuda" else None
 
 
 @contextmanager
 def _borrowed(data: BaseDataModule) -> Iterator[None]:
     """The DataModule itself is used, so that its index is built once and a subclass's hooks apply."""
     before = {name: getattr(data, name) for name in _BORROWED}
-    data.teardown("fit")
+    BaseDataModule.teardown(data)  # Not a subclass's, which may count on its own setup.
     try:
         yield
     finally:
-        data.teardown("fit")
+        BaseDataModule.teardown(data)
         vars(data).update(before)
 
 

@@ -36,13 +36,14 @@ class Measurement:
     stats: Stats = field(repr=False, compare=False)
 
     @classmethod
-    def of(cls, stats: Stats) -> "Measurement":
-        elapsed, in_threads = stats.device.elapsed, stats.worker_cores if stats.usage.workers is None else 0.0
+    def of(cls, stats: Stats, thread_cores: float = 0.0) -> "Measurement":
+        """`thread_cores` is what the loader's threads used within the training process."""
+        elapsed = stats.device.elapsed
         return cls(
             samples_per_s=(stats.samples or 0) / elapsed,
             starved_fraction=stats.device.wait / elapsed,
-            trainer_cpu_percent=100 * max((stats.usage.main or 0.0) - in_threads, 0.0),
-            worker_cpu_percent=100 * stats.worker_cores,
+            trainer_cpu_percent=100 * max((stats.usage.main or 0.0) - thread_cores, 0.0),
+            worker_cpu_percent=100 * ((stats.usage.workers or 0.0) + thread_cores),
             stats=replace(stats, repeated=False),  # It began in mid-pass, so it had no start-up.
         )
 

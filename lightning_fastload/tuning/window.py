@@ -14,9 +14,15 @@ class Window:
 
     Args:
         seconds: How long warm-up and measurement should take together, from the first batch on.
+        threads_cpu_s: Reads the CPU time of the loader's threads in this process.
     """
 
-    def __init__(self, seconds: float, workers: int, clock: Callable[[], float]) -> None:
+    def __init__(
+        self, seconds: float, workers: int, clock: Callable[[], float], threads_cpu_s: Callable[[], float]
+    ) -> None:
+        self.thread_cores = 0.0
+        """How many cores the loader's threads used, once the window has closed."""
+        self._threads_cpu_s, self._threads_before_s = threads_cpu_s, 0.0
         self._seconds, self._wave, self._clock = seconds, max(workers, 1), clock
         self._batches = 0
         self._since = 0.0
@@ -28,9 +34,14 @@ class Window:
         return True
 
     def has_closed(self) -> bool:
-        long_enough = self._count() >= (1 - _WARM_UP_SHARE) * self._seconds
+        elapsed = self._count()
         measured = self._batches - 1  # The end of the first starts the clock.
-        return long_enough and measured >= _FEWEST_BATCHES and measured % self._wave == 0
+        if measured == 0:
+            self._threads_before_s = self._threads_cpu_s()
+        if elapsed < (1 - _WARM_UP_SHARE) * self._seconds or measured < _FEWEST_BATCHES or measured % self._wave:
+            return False
+        self.thread_cores = (self._threads_cpu_s() - self._threads_before_s) / elapsed
+        return True
 
     def _count(self) -> float:
         now = self._clock()

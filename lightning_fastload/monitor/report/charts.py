@@ -41,7 +41,7 @@ _STYLE = {
     "legend.handlelength": 1.0,
     "legend.columnspacing": 1.2,
 }
-_WIDE, _HALF = 10.4, 5.1
+_WIDE, _THIRD = 10.4, 3.4
 _MOST_BARS = 100
 _MOST_LANES = 12
 _LONGEST_LABEL = 28
@@ -62,24 +62,24 @@ def breakdown(passes: Sequence[Pass]) -> str:
             epochs[-1][1][part] += each.slowest.seconds.get(part, 0.0)
     size = -(-len(epochs) // _MOST_BARS)
     groups = [epochs[start : start + size] for start in range(0, len(epochs), size)]
-    figure, axes = _figure(_HALF, 2.5)
+    figure, axes = _figure(_THIRD, 2.6)
     bottoms = [0.0] * len(groups)
     for part, (label, colour) in PARTS.items():
         heights = [sum(seconds[part] for _, seconds in group) / len(group) for group in groups]
         if any(heights):
             axes.bar(range(len(groups)), heights, 0.8, bottoms, color=colour, label=label)
             bottoms = [bottom + height for bottom, height in zip(bottoms, heights, strict=True)]
-    ticks = range(0, len(groups), -(-len(groups) // 10))
+    ticks = range(0, len(groups), -(-len(groups) // 6))
     axes.set_xticks(ticks, [str(groups[tick][0][0]) for tick in ticks])
     axes.set(xlabel="epoch" if size == 1 else f"epoch (means of {size})", ylabel="seconds")
     axes.set_xlim(-0.6, max(len(groups), 3) - 0.4)
     axes.set_ylim(0, 1.05 * max(bottoms) or 1)
-    return _finish(figure, columns=3)
+    return _finish(figure, columns=2)
 
 
 def waits(series: Mapping[str, Sequence[tuple[float, float, int]]]) -> str:
     """The share of batches by how long they were waited for."""
-    figure, axes = _figure(_HALF, 2.5)
+    figure, axes = _figure(_THIRD, 2.6)
     for number, (name, bins) in enumerate(series.items()):
         counts: dict[tuple[float, float], int] = {}
         for low, high, count in bins:
@@ -103,8 +103,8 @@ def waits(series: Mapping[str, Sequence[tuple[float, float, int]]]) -> str:
     axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,g}"))
     axes.xaxis.set_minor_formatter(FuncFormatter(lambda value, _: ""))
     axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
-    axes.yaxis.set_major_formatter(PercentFormatter(1.0))
-    return _finish(figure, columns=4)
+    axes.yaxis.set_major_formatter(PercentFormatter(1.0, decimals=0))
+    return _finish(figure, columns=3)
 
 
 def timeline(events: Sequence[Event], first: int, last: int) -> str:

@@ -1,0 +1,123 @@
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+import yaml
+
+from lightning_fastload import tune
+from lightning_fastload.cli.main import main
+from lightning_fastload.models.graph_data import generate_graph, write_graph
+from lightning_fastload.tuning.detect import detect_data
+from tests.tuning.scripted import shorten_trials
+from tests.video.samples import videos_like
+
+CONFIG = Path(__file__).parents[2] / "examples" / "configs" / "graph_cpu.yaml"
+BRIEFLY = ["--trainer.max_steps=2", "--trainer.limit_val_batches=1", "--trainer.devices=1"]
+
+
+@pytest.fixture(autouse=True)
+def in_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shorten_trials(monkeypatch)
+
+
+@pytest.fixture(scope="module")
+def graph(tmp_path_factory):
+    return write_graph(generate_graph(300), tmp_path_factory.mktemp("graph") / "a [graph] #1 日本")
+
+
+def read(path):
+    return yaml.safe_load(Path(path).read_bytes())
+
+
+def fitted(*arguments):
+    """The config that `fastload fit` saved, once it has trained."""
+    assert main(["fit", *arguments, *BRIEFLY]) == 0
+    (checkpoint,), (saved,) = Path().rglob("*.ckpt"), Path().glob("lightning_logs/*/config.yaml")
+    assert torch.load(checkpoint, weights_only=True)["global_step"] == 2
+    return read(saved)
+
+
+def test_a_config_is_tuned_and_fit_takes_the_result(graph, capsys):
+    config = read(CONFIG)
+    config["data"]["init_args"] |= {"source": str(graph), "prefetch_batches": 7}
+    config |= {"seed_everything": True, "optimizer": {"class_path": "torch.optim.SGD", "init_args": {"lr": 0.25}}}
+    Path("mine.yaml").write_text(yaml.safe_dump(config))
+    narrowed = ["--backends=cpu", "--workers", "1,3", "--budget=500", "--trainer.devices=1"]
+    assert main(["tune", "--config", "mine.yaml", "--data.batch_size", "16", *narrowed]) == 0
+    printed = capsys.readouterr().out
+    assert all(text in printed for text in ("loader alone", "with the step", "knee", "Best: backend=cpu"))
+    assert sorted(path.name for path in Path().iterdir()) == ["mine.yaml", "tuned.yaml"]
+    assert read("tuned.yaml").get("seed_everything", True) is True
+
+    used = fitted("--config=tuned.yaml")
+    options = used["data"]["init_args"]
+    assert f"Best: backend=cpu, num_workers={options['num_workers']}" in printed
+    assert options["prefetch_batches"] != 7
+    assert (options["batch_size"], options["eval_fanouts"], used["trainer"]["max_epochs"]) == (16, [-1, -1], 15)
+    assert used["optimizer"]["init_args"]["lr"] == 0.25
+
+
+def test_a_path_is_tuned_without_a_model_and_fit_takes_the_result(photos, capsys):
+    assert (
+        main(["tune", "--workers=0", str(photos), "--data.recipe.size=32", "--data.batch_size=8", "-o", "a/b.yaml"])
+        == 0
+    )
+    printed = capsys.readouterr().out
+    assert {"cpu", "pytorch"} <= {line.split()[0] for line in printed.splitlines() if "auto" in line}
+    assert "with the step" not in printed
+    assert "synthetic" not in printed
+    model = ["--model=lightning_fastload.models.classifier.ImageClassifier", "--model.model=test_resnet"]
+    options = fitted("--config=a/b.yaml", *model)["data"]["init_args"]
+    assert (options["source"], options["num_workers"], options["recipe"]["size"]) == (str(photos), 0, 32)
+
+
+def test_a_saved_result_follows_the_users_own_config(graph):
+    result = tune(graph, backends=["cpu"], workers=[3], verbose=False)
+    result.save("best.yaml")
+    config = read(CONFIG)
+    config["data"]["init_args"]["source"] = str(graph)
+    Path("mine.yaml").write_text(yaml.safe_dump(config))
+    assert result.best.items() <= fitted("--config=mine.yaml", "--config=best.yaml")["data"]["init_args"].items()
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.filterwarnings("ignore:.*read as Windows-1252")
+def test_a_config_as_windows_saves_it(encoding, graph):
+    source = shutil.copytree(graph, "Köln")
+    Path("mine.YML").write_text(CONFIG.read_text().replace("cora", source), encoding=encoding, newline="\r\n")
+    assert main(["tune", "mine.YML", "--budget=0.001", "--trainer.devices=1"]) == 0
+    assert read("tuned.yaml")["data"]["init_args"]["source"] == "Köln"
+
+
+def test_the_kind_of_data_is_detected(photos, graph, tmp_path):
+    manifest = tmp_path / "files.csv"
+    manifest.write_text("path,label\n" + "".join(f"{file},{file.parent.name}\n" for file in photos.rglob("*.jpg")))
+    illustrated = shutil.copytree(graph, tmp_path / "illustrated")
+    shutil.copy(next(photos.rglob("*.jpg")), illustrated)
+    kinds = {photos: "Image", manifest: "Image", videos_like(photos): "Video", illustrated: "Graph"}
+    assert {path: detect_data(path)[0].removesuffix("DataModule") for path in kinds} == kinds
+    assert "split" not in detect_data(graph)[1]
+    assert detect_data(graph / "edges.csv")[1]["split"] == [0.8, 0.1, 0.1]
+
+
+def test_mistakes_are_named_before_any_sweep(photos, capsys):
+    shutil.copy(CONFIG, "mine.yaml")
+    mistakes = {
+        ("nowhere",): "nowhere does not exist",
+        ("mine.yaml", "-o", "mine.yaml"): "mine.yaml exists, and is not a result",
+        (str(photos), "-o", "mine.yaml/below"): "Cannot write",
+        ("mine.yaml", "--data.backend=CPU"): "Unknown graph backend 'CPU'",
+        (str(photos), "--data.recipe.size=0"): "at least 1, not 0",
+        (str(photos), "--budget=0"): "--budget must be",
+        (str(photos), "--backends=cpu,abacus"): "'abacus' is not a backend",
+    }
+    for arguments, message in mistakes.items():
+        assert main(["tune", *arguments]) == 1
+        assert message in capsys.readouterr().err.splitlines()[-1]
+    for arguments in ([], [str(photos), "--workers=many"], [str(photos), "--data.colour=red"]):
+        with pytest.raises(SystemExit, match="2"):
+            main(["tune", *arguments])
+    assert [path.name for path in Path().iterdir()] == ["mine.yaml"]
+    assert Path("mine.yaml").read_bytes() == CONFIG.read_bytes()
