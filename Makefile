@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint
+.PHONY: demo test lint gpu-check
 
 demo: .venv/.base
 	$(BIN)/fastload demo
@@ -14,6 +14,10 @@ lint: .venv/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# With the Python at hand, whose torch matches the machine's driver.
+gpu-check:
+	$(PYTHON) benchmarks/gpu_check.py
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -18,8 +18,9 @@ def is_installed(contender):
     return all(importlib.util.find_spec(name) for name in (module.partition(".")[0], module))
 
 
-def _loader(dataset, batch_size, workers):
-    return DataLoader(dataset, batch_size, shuffle=True, num_workers=workers, persistent_workers=True, drop_last=True)
+def _loader(dataset, batch_size, workers, **options):
+    options |= {"shuffle": True, "num_workers": workers, "persistent_workers": True, "drop_last": True}
+    return DataLoader(dataset, batch_size, **options)
 
 
 def torchvision_v1(folder, batch_size, workers):
@@ -28,11 +29,11 @@ def torchvision_v1(folder, batch_size, workers):
     return _loader(ImageFolder(folder, transform), batch_size, workers)
 
 
-def torchvision_v2(folder, batch_size, workers):
+def torchvision_v2(folder, batch_size, workers, **options):
     """Tensors throughout, resized as uint8: what torchvision's own guide recommends for speed."""
     steps = [v2.RandomResizedCrop(224), v2.RandomHorizontalFlip(), v2.ToDtype(torch.float32, scale=True)]
     transform = v2.Compose([*steps, v2.Normalize(MEAN, STD, inplace=True)])
-    return _loader(ImageFolder(folder, transform, loader=_decode_rgb), batch_size, workers)
+    return _loader(ImageFolder(folder, transform, loader=_decode_rgb), batch_size, workers, **options)
 
 
 def _decode_rgb(path):

@@ -7,6 +7,7 @@ import torch
 from lightning.pytorch import LightningDataModule, LightningModule
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 
+from lightning_fastload.cli.configs import plain_errors, with_readable_configs
 from lightning_fastload.core.splits import split_named
 
 _FROM_DATA_TO_MODEL = ("num_classes", "num_features", "num_nodes", "target_kind")
@@ -29,13 +30,20 @@ class FastloadCLI(LightningCLI):
             if self.subcommand == "predict" and _is_plain_folder(options.get("source")) and "recipe" in options:
                 options["source"] = {"predict": options["source"]}  # Its subfolders are not the checkpoint's classes.
 
+    def after_instantiate_classes(self) -> None:
+        """Lightning saves even a link that was passed over, and the model could then not be built from a checkpoint."""
+        taken = self.config[self.subcommand].model.get("init_args") or {}
+        for name in _FROM_DATA_TO_MODEL:
+            if name not in taken:
+                self.model.hparams.pop(name, None)
+
 
 def _is_plain_folder(source: object) -> bool:
     return isinstance(source, str) and os.path.isdir(source) and not any(map(split_named, os.listdir(source)))
 
 
 def main(command: str, arguments: list[str]) -> int:
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), plain_errors():
         # It takes our own command line for a second one.
         warnings.filterwarnings("ignore", "LightningCLI's args parameter is intended")
         FastloadCLI(
@@ -45,6 +53,6 @@ def main(command: str, arguments: list[str]) -> int:
             subclass_mode_data=True,
             save_config_kwargs={"overwrite": True},
             parser_kwargs={"prog": "fastload"},
-            args=[command, *arguments],
+            args=[command, *with_readable_configs(arguments)],
         )
     return 0

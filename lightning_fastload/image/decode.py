@@ -4,15 +4,12 @@ import math
 
 import numpy as np
 import simplejpeg
-from numpy.typing import NDArray
 
 from lightning_fastload.image.crops import Crop
 from lightning_fastload.image.encoded import EncodedImage
 from lightning_fastload.image.jpeg.region import region_of
 from lightning_fastload.image.recipe import ImageRecipe
-from lightning_fastload.image.resize import resize
-
-Pixels = NDArray[np.uint8]
+from lightning_fastload.image.resize import Pixels, Region, resize
 
 # JPEG's own reduction is a poor filter. It is invisible only while the real resize still shrinks by this much.
 _SHRINK_LEFT_TO_RESIZE = 3
@@ -21,6 +18,11 @@ _UNTOUCHED = b"\xa5\x0f\x5a\xf0\x3c\x99\xc3\x66"
 
 def decode_crop(image: EncodedImage, crop: Crop) -> Pixels:
     """The (H, W, 3) pixels of a crop of the stored image, resized but not yet flipped or transposed."""
+    return resize(*decode_window(image, crop), crop.size, crop.bicubic)
+
+
+def decode_window(image: EncodedImage, crop: Crop) -> tuple[Pixels, Region]:
+    """The pixels that a crop reads, perhaps reduced, and its region among them."""
     pixels, (corner_x, corner_y), reduction = _decode_jpeg(image, crop) or (image.stored_array(), (0, 0), 1)
     left, top, right, bottom = crop.window
     left, top, right, bottom = left - corner_x, top - corner_y, right - corner_x, bottom - corner_y
@@ -30,7 +32,7 @@ def decode_crop(image: EncodedImage, crop: Crop) -> Pixels:
     if reduction > 1:
         x0, x1 = ((left + edge) / reduction - x for edge in (x0, x1))
         y0, y1 = ((top + edge) / reduction - y for edge in (y0, y1))
-    return resize(window, (x0, y0, x1, y1), crop.size, crop.bicubic)
+    return window, (x0, y0, x1, y1)
 
 
 def upright(pixels: Pixels, crop: Crop, recipe: ImageRecipe) -> tuple[Pixels, bool]:

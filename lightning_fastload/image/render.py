@@ -5,10 +5,11 @@ import numpy as np
 from lightning_fastload.core.plan import PlannedBatch
 from lightning_fastload.image import ops_compiled
 from lightning_fastload.image.crops import Crop
-from lightning_fastload.image.decode import decode_crop, upright
+from lightning_fastload.image.decode import decode_crop, decode_window, upright
 from lightning_fastload.image.encoded import EncodedImage
 from lightning_fastload.image.erase_mix import erase, mix_arrays, noise_table
 from lightning_fastload.image.read import ImageProducer, Reading
+from lightning_fastload.image.resize import resize_into
 from lightning_fastload.image.store import copy_pixels, store_interleaved, store_planar
 from lightning_fastload.image.task import ImageTask
 from lightning_fastload.runtime.job import Job
@@ -32,6 +33,8 @@ class Renderer(ImageProducer):
         std, mean = np.array(recipe.std), np.array(recipe.mean)
         scale, shift = (1 / (255 * std), -mean / std) if self._normalises else (np.ones(3), np.zeros(3))
         self._scale, self._shift = scale.astype(np.float32), shift.astype(np.float32)
+        spread = np.repeat if self._planar else np.tile
+        self._per_column = spread(self._scale, recipe.shape[1]), spread(self._shift, recipe.shape[1])
 
     @property
     def sample_bytes(self) -> int:
@@ -43,13 +46,19 @@ class Renderer(ImageProducer):
         shape = (3, *recipe.shape) if self._planar else (*recipe.shape, 3)
         batch = job.empty((len(planned), *shape), np.float32 if self._normalises else np.uint8)
         store = store_planar if self._planar else store_interleaved
-        ops = reading.draws.ops
+        ops, size = reading.draws.ops, recipe.shape[::-1]
 
         def render(row: int, image: EncodedImage, crop: Crop) -> None:
             crop = crop.as_stored(image.orientation, image.stored_size)
+            steps = [] if ops is None else ops.of_sample(row)
+            if not (steps or crop.flip_y or crop.transpose or self.images.are_cropped) and crop.size == size:
+                target = batch[row] if self._planar else batch[row].reshape(1, size[1], -1)
+                resize_into(*decode_window(image, crop), crop.bicubic, target, crop.flip_x, self._per_column)
+                job.lap("decode")
+                return
             pixels, mirrored = upright(decode_crop(image, crop), crop, recipe)
             job.lap("decode")
-            if ops is not None and (steps := ops.of_sample(row)):
+            if steps:
                 pixels, mirrored = copy_pixels(pixels, mirrored), False
                 for step in steps:
                     pixels = ops_compiled.apply_op(pixels, *step, recipe.mean_colour)

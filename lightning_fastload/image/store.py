@@ -3,9 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from lightning_fastload.image.resize import Pixels
 from lightning_fastload.runtime.jit import kernel
-
-Pixels = NDArray[np.uint8]
 
 
 @kernel(inline="always")

@@ -1,6 +1,7 @@
 """What a worker runs: a stateless producer, applied to one planned batch at a time."""
 
 import traceback
+from collections.abc import Generator
 from typing import Any, Protocol
 
 import numpy as np
@@ -8,9 +9,11 @@ from numpy.typing import DTypeLike
 
 from lightning_fastload.core.errors import FastloadError, WorkerError
 from lightning_fastload.core.plan import PlannedBatch
-from lightning_fastload.core.spans import PhaseTimer
+from lightning_fastload.core.spans import PhaseTimer, Span
 
 NO_SAMPLE = -1
+
+Results = Generator[tuple[PlannedBatch, Any, Span], None, None]
 
 
 class Job(PhaseTimer):

@@ -1,17 +1,20 @@
 """Running a producer over a stream of planned batches, ahead of the consumer."""
 
+import os
 from collections import deque
-from collections.abc import Generator, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 from lightning_fastload.core.plan import PlannedBatch
 from lightning_fastload.core.spans import MAIN_LANE, Span
 from lightning_fastload.runtime import protocol
-from lightning_fastload.runtime.job import Job, Producer, produce
+from lightning_fastload.runtime.job import Job, Producer, Results, produce
 from lightning_fastload.runtime.pool import Ticket
 from lightning_fastload.runtime.settings import Settings
+from lightning_fastload.runtime.torch_loader import TorchPrefetcher
 
-Results = Generator[tuple[PlannedBatch, Any, Span], None, None]
+HAS_WORKER_POOL = os.name == "posix"
+"""The pool needs inherited descriptors and `poll`. Elsewhere torch's own workers run the same producers."""
 
 
 class Prefetcher:
@@ -26,9 +29,15 @@ class Prefetcher:
         self._settings = settings
         self._sample_bytes = sample_bytes
         self._batch_bytes = 0
-        self._assignment = settings.pool().assign(producer) if settings.workers else None
+        self._portable = None
+        if settings.workers and not HAS_WORKER_POOL:
+            self._portable = TorchPrefetcher(producer, settings)
+            settings.on_close.append(self._portable.close)
+        self._assignment = settings.pool().assign(producer) if settings.workers and HAS_WORKER_POOL else None
 
     def run(self, batches: Iterator[PlannedBatch]) -> Results:
+        if self._portable is not None:
+            return self._portable.run(batches)
         return self._in_workers(batches) if self._settings.workers else self._in_process(batches)
 
     def _in_process(self, batches: Iterator[PlannedBatch]) -> Results:

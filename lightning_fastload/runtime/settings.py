@@ -1,6 +1,7 @@
 """What a backend is told about the run, once every "auto" is resolved."""
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -33,6 +34,7 @@ class Settings:
     local_ranks: int = 1
     worker_cpus: list[tuple[int, ...]] = field(default_factory=list)
     """The CPUs that each worker is to stay on. Empty unless the user asked for pinning."""
+    on_close: list[Callable[[], None]] = field(default_factory=list)
     _pool: WorkerPool | None = None
 
     @classmethod
@@ -57,6 +59,8 @@ class Settings:
         return [] if self._pool is None else self._pool.pids()
 
     def close(self) -> None:
+        while self.on_close:
+            self.on_close.pop()()
         if self._pool is not None:
             self._pool.close()
             self._pool = None

@@ -13,9 +13,8 @@ from torch.utils.data import DataLoader, Dataset, get_worker_info
 from lightning_fastload.core.errors import ConfigError, FastloadError, WorkerError
 from lightning_fastload.core.plan import PlannedBatch
 from lightning_fastload.core.spans import MAIN_LANE
-from lightning_fastload.runtime.job import Job, Producer, produce
+from lightning_fastload.runtime.job import Job, Producer, Results, produce
 from lightning_fastload.runtime.pickling import SMALLEST_SHARED_BYTES
-from lightning_fastload.runtime.prefetch import Results
 from lightning_fastload.runtime.settings import Settings
 
 _SHARED_MEMORY = "/dev/shm"

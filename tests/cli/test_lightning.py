@@ -7,6 +7,7 @@ import torch
 import yaml
 
 from lightning_fastload.cli.main import main
+from lightning_fastload.models.classifier import ImageClassifier
 
 CONFIGS = Path(__file__).parents[2] / "examples" / "configs"
 SMALLER = [
@@ -73,9 +74,12 @@ def test_a_users_mistake_is_one_line_and_a_failing_status(capsys):
 def test_yaml_builds_mappings_manifests_caches_and_common_options(photos):
     rows = (f"{path.relative_to(photos)},{path.parent.name}\n" for path in sorted(photos.glob("val/*/*")))
     Path("held out.csv").write_text("file,animal\n" + "".join(rows))
-    table = {"source": "held out.csv", "root": str(photos), "path_column": "file", "label_columns": "animal"}
+    table = {"path": "held out.csv", "root": str(photos), "path_column": "file", "label_columns": "animal"}
     options = {
-        "source": {"train": str(photos / "train"), "val": {"class_path": "lightning_fastload.Manifest", "init_args": table}},
+        "source": {
+            "train": str(photos / "train"),
+            "val": {"class_path": "lightning_fastload.Manifest", "init_args": table},
+        },
         "cache": {"format": "raw", "dir": "cached", "short_side": 40},
         "sample_weights": "balanced",
         "pin_workers": True,
@@ -84,3 +88,34 @@ def test_yaml_builds_mappings_manifests_caches_and_common_options(photos):
     Path("data.yaml").write_text(yaml.safe_dump({"data": {"init_args": options}}))
     assert main(["fit", f"--config={CONFIGS}/image_cpu.yaml", "--config=data.yaml", *SMALLER]) == 0
     assert sorted(path.name.split("-")[1] for path in Path("cached").glob("v1-*")) == ["crops", "raw"]
+
+
+class OnlyNumClasses(ImageClassifier):
+    def __init__(self, num_classes: int, model: str, pretrained: bool, lr: float):
+        super().__init__(num_classes, model, pretrained, lr)
+
+
+def test_a_users_model_that_takes_only_some_links_loads_from_its_checkpoint(photos):
+    text = (CONFIGS / "image_cpu.yaml").read_text()
+    Path("own.yaml").write_text(
+        text.replace("lightning_fastload.models.classifier.ImageClassifier", f"{__name__}.OnlyNumClasses"), "utf-16"
+    )
+    shared = ["--config=own.yaml", f"--data.source={photos}", *SMALLER]
+    assert main(["fit", *shared]) == 0
+    assert main(["validate", *shared, f"--ckpt_path={next(Path().rglob('*.ckpt'))}"]) == 0
+
+
+def test_a_bad_option_is_one_line_too(photos, capsys):
+    assert (
+        main(
+            [
+                "fit",
+                f"--config={CONFIGS}/image_cpu.yaml",
+                f"--data.source={photos}",
+                *SMALLER,
+                "--data.recipe.re_prob=2",
+            ]
+        )
+        == 1
+    )
+    assert "re_prob must be a number" in capsys.readouterr().err.splitlines()[-1]

@@ -5,12 +5,8 @@ from tests.contract.suite import LoaderContract
 from tests.support.datasets import Noisy
 
 
-class TestDatasets(LoaderContract):
+class DatasetContract(LoaderContract):
     reference_backend = "pytorch"
-
-    @pytest.fixture(params=["cpu", "pytorch"])
-    def backend(self, request):
-        return request.param
 
     @pytest.fixture
     def build(self):
@@ -23,3 +19,9 @@ class TestDatasets(LoaderContract):
 
     def tensors(self, batch):
         return [batch["noise"], *batch["more"]]
+
+
+class TestDatasets(DatasetContract):
+    @pytest.fixture(params=["cpu", "pytorch"])
+    def backend(self, request):
+        return request.param

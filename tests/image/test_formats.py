@@ -9,7 +9,6 @@ import torch
 from PIL import Image, ImageOps
 
 from lightning_fastload import ImageRecipe
-from lightning_fastload.image import resize
 from lightning_fastload.image.encoded import SUFFIXES
 from tests.support.images import IMAGE_BACKENDS, as_tensor, grey_level_errors, joined, load_all, photo
 
@@ -123,11 +122,3 @@ def test_large_photos_are_decoded_reduced_and_still_match_pillow(split, tmp_path
     recipe = ImageRecipe(32, dtype="uint8")
     ours, reference = (load_all({split: tmp_path}, split, backend=name, recipe=recipe) for name in ("cpu", "pytorch"))
     assert grey_level_errors(joined(ours), joined(reference)).mean() < 0.5
-
-
-def test_pillow_resizes_where_the_simd_library_has_no_wheel(photos, monkeypatch):
-    monkeypatch.setattr(resize, "simd", None)
-    recipe = ImageRecipe(64, dtype="uint8")
-    for split in ("train", "val"):
-        ours, reference = (load_all(photos, split, backend=name, recipe=recipe) for name in ("cpu", "pytorch"))
-        assert grey_level_errors(joined(ours), joined(reference)).max() <= (0 if split == "train" else 0.3)

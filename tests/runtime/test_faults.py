@@ -15,7 +15,9 @@ import torch
 from PIL import Image
 
 from lightning_fastload import DatasetDataModule, FastloadError, FastloadWarning, ImageDataModule, ImageRecipe
+from lightning_fastload.runtime import prefetch
 from lightning_fastload.runtime.slots import MOST_LEASES
+from tests.contract.suite import live_children
 from tests.support.datasets import Faulty, Noisy, UsesThreads
 from tests.support.kinds import IMAGES
 
@@ -60,6 +62,16 @@ def test_a_batch_that_keeps_killing_workers_raises_and_names_its_samples():
     message = r"sample 9 in batch 2 \(sample 8, sample 9, sample 10, sample 11\).*3 workers in a row"
     with loader_of(Faulty(20, "die")) as loader, pytest.raises(FastloadError, match=message):
         list(loader)
+
+
+def test_a_system_without_the_worker_pool_gets_the_same_batches_from_torchs_workers(photos, monkeypatch):
+    monkeypatch.setattr(prefetch, "HAS_WORKER_POOL", False)
+    before, data = live_children(), IMAGES.build(photos, num_workers=2)
+    seen = [IMAGES.note(batch) for batch in data.train_dataloader()]
+    assert len(live_children() - before) == 2
+    data.teardown()
+    assert live_children() <= before
+    assert seen == [IMAGES.note(batch) for batch in IMAGES.build(photos).train_dataloader()]
 
 
 def test_a_stuck_worker_raises_and_names_what_it_was_reading(photos):

@@ -8,6 +8,7 @@ import pytest
 from lightning_fastload import DatasetDataModule, Graph, GraphDataModule, ImageDataModule, ImageRecipe, VideoDataModule
 from tests.contract.suite import digest
 from tests.support.datasets import Noisy
+from tests.support.trainers import device_for
 from tests.video.samples import videos_like
 
 RECIPE = ImageRecipe(16, color_jitter=0.3, re_prob=0.5)
@@ -27,7 +28,9 @@ class Kind(NamedTuple):
         return videos_like(folder) if self.name == "video" else folder
 
     def build(self, folder, evaluated=14, **options):
-        options = {"backend": self.backend, "batch_size": 4, "num_workers": 0, "seed": 3} | options
+        options = (
+            {"backend": self.backend, "batch_size": 4, "num_workers": 0, "seed": 3} | device_for(self.backend) | options
+        )
         splits = ("val", "test", "predict")
         if self.has_files:
             source = {"train": self.root(folder) / "train"} | dict.fromkeys(splits, self.root(folder) / "val")
@@ -70,6 +73,8 @@ KINDS = [
     Kind("graph", "cpu"),
     Kind("graph", "dgl-cpu"),
     Kind("video", "cpu"),
+    Kind("image", "torch-gpu"),
+    Kind("graph", "torch-gpu"),
 ]
 every_kind = pytest.mark.parametrize(
     "kind", [pytest.param(kind, id="-".join(kind), marks=kind.marks) for kind in KINDS]

@@ -17,8 +17,9 @@ from lightning_fastload.image.jpeg.scan import (
     read_dc,
     seek,
     store_bits,
+    unstuff,
 )
-from lightning_fastload.image.jpeg.tables import DC_CATEGORIES, Bytes, ScanLayout
+from lightning_fastload.image.jpeg.tables import DC_CATEGORIES, Bytes, ScanLayout, read_layout
 from lightning_fastload.runtime.jit import kernel, lean_kernel
 
 Writer = NDArray[np.int64]
@@ -28,16 +29,15 @@ _DC_TABLE_BYTES = 4 + 17 + DC_CATEGORIES
 
 
 @kernel
-def cut(
-    data: Bytes,
-    frame: int,
-    layout: ScanLayout,
-    scan: Bytes,
-    box: tuple[int, int, int, int],
-    places: Places,
-    stride: int,
-) -> Bytes:
-    """The JPEG of `box`, whose left and top lie on MCU borders. Empty if the scan cannot be walked."""
+def cut(data: Bytes, frame: int, box: tuple[int, int, int, int], places: Places, stride: int) -> Bytes:
+    """The JPEG of `box`, whose left and top lie on MCU borders. Empty if the scan cannot be walked.
+
+    The first two arguments, and the IndexError that it may raise, are those of `read_layout`.
+    """
+    layout = read_layout(data, frame)
+    if len(layout.blocks) == 0:
+        return np.empty(0, np.uint8)
+    scan = unstuff(data, layout.scan_start)
     left, top, right, bottom = box
     per_row = -(-(data[frame + 2] * 256 + data[frame + 3]) // layout.mcu_width)
     first, columns = left // layout.mcu_width, -(-(right - left) // layout.mcu_width)

@@ -1,13 +1,15 @@
 """The smallest JPEG from which a window of a larger one decodes to exactly the same pixels."""
 
+from collections.abc import Callable
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
 
 from lightning_fastload.image.jpeg.cut import cut
 from lightning_fastload.image.jpeg.header import JpegHeader, Marks
-from lightning_fastload.image.jpeg.scan import MARK_BYTES, find_places, unstuff
-from lightning_fastload.image.jpeg.tables import Bytes, ScanLayout, read_layout
+from lightning_fastload.image.jpeg.scan import MARK_BYTES, find_places
+from lightning_fastload.image.jpeg.tables import Bytes
 
 Box = tuple[int, int, int, int]
 
@@ -41,12 +43,9 @@ def region_of(data: bytes, header: JpegHeader, window: Box, reduction: int, mark
     left, top = max(0, left - left % mcu_width), max(0, top - top % mcu_height)
     right, bottom = min(header.width, right), min(header.height, bottom)
     saved = 1 - (right - left) * (bottom - top) / (header.width * bottom)
-    if saved > (_WALK_COST if marks is None else _WALK_COST / 8) and (walk := _prepare(data, header)):
-        places, stride = marks or _NO_MARKS
-        file, layout, scan = walk
-        box = left, top, right, bottom
-        smaller = cut(file, header.height_offset, layout, scan, box, np.frombuffer(places, "<i2"), stride)
-        if len(smaller):
+    if saved > (_WALK_COST if marks is None else _WALK_COST / 8):
+        box, (places, stride) = (left, top, right, bottom), marks or _NO_MARKS
+        if len(smaller := _walk(cut, data, header, box, np.frombuffer(places, np.int16), stride)):
             return Region(smaller, box)
     # The decoder has no region option, but it stops at the height that the header claims.
     shorter = bytearray(data)
@@ -56,21 +55,17 @@ def region_of(data: bytes, header: JpegHeader, window: Box, reduction: int, mark
 
 def mark_places(data: bytes, header: JpegHeader) -> Marks | None:
     """An index into the scan that spares `region_of` most of its walk. None if the file does not fit the scheme."""
-    if header.progressive or len(data) > _MOST_MARKED_BYTES or not (walk := _prepare(data, header)):
+    if header.progressive or len(data) > _MOST_MARKED_BYTES:
         return None
-    _, layout, scan = walk
-    mcus = -(-header.width // layout.mcu_width) * -(-header.height // layout.mcu_height)
+    mcus = -(-header.width // header.mcu_size[0]) * -(-header.height // header.mcu_size[1])
     stride = max(_SHORTEST_STRIDE, int(mcus * MARK_BYTES / (_MOST_MARK_SHARE * len(data))) + 1)
-    places = find_places(scan, layout, mcus, stride)
-    return Marks(places.astype("<i2").tobytes(), stride) if len(places) else None
+    places = _walk(find_places, data, header, mcus, stride)
+    return Marks(places.tobytes(), stride) if len(places) else None
 
 
-def _prepare(data: bytes, header: JpegHeader) -> tuple[Bytes, ScanLayout, Bytes] | None:
-    if len(data) < _SMALLEST_CUT_BYTES:
-        return None
-    file = np.frombuffer(data, np.uint8)
-    try:
-        layout = read_layout(file, header.height_offset)
-    except IndexError:
-        return None
-    return (file, layout, unstuff(file, layout.scan_start)) if len(layout.blocks) else None
+def _walk(kernel: Callable[..., np.ndarray], data: bytes, header: JpegHeader, *arguments: object) -> np.ndarray:
+    """The kernel's result; empty if the file is not worth the walk, or its tables are damaged."""
+    if len(data) >= _SMALLEST_CUT_BYTES:
+        with suppress(IndexError):
+            return kernel(np.frombuffer(data, np.uint8), header.height_offset, *arguments)
+    return np.empty(0, np.uint8)

@@ -9,7 +9,7 @@ from numba.extending import intrinsic
 from numpy import uint64 as u64
 from numpy.typing import NDArray
 
-from lightning_fastload.image.jpeg.tables import PEEK_BITS, SINGLE, SINGLE_FROM, Bytes, ScanLayout, step_of
+from lightning_fastload.image.jpeg.tables import PEEK_BITS, SINGLE, SINGLE_FROM, Bytes, ScanLayout, read_layout, step_of
 from lightning_fastload.runtime.jit import kernel, lean_kernel
 
 PADDING = 2048
@@ -134,8 +134,12 @@ def pass_mcus(scan: Bytes, layout: ScanLayout, place: Place, count: int) -> bool
 
 
 @kernel
-def find_places(scan: Bytes, layout: ScanLayout, mcus: int, stride: int) -> Places:
-    """The place before every `stride`th MCU. Empty if the scan is damaged."""
+def find_places(data: Bytes, frame: int, mcus: int, stride: int) -> Places:
+    """The place before every `stride`th MCU. Empty if the scan cannot be walked. Raises like `read_layout`."""
+    layout = read_layout(data, frame)
+    if len(layout.blocks) == 0:
+        return np.empty(0, np.int16)
+    scan = unstuff(data, layout.scan_start)
     places, place = np.empty(-(-mcus // stride) * 5, np.int16), np.zeros(4, np.int64)
     for mark in range(len(places) // 5):
         places[5 * mark], places[5 * mark + 1] = place[0] & 0xFFFF, place[0] >> 16

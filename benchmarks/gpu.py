@@ -1,0 +1,75 @@
+"""Samples per second on the device, on generated data: our backends against a DataLoader with pin_memory on all cores.
+
+python benchmarks/gpu.py [--device cuda]
+"""
+
+import argparse
+import tempfile
+from functools import partial
+from pathlib import Path
+
+import image_peers
+import numpy as np
+import torch
+from harness import endless, interleave, print_figures, rate_over
+
+from lightning_fastload import Graph, GraphDataModule, ImageDataModule
+from lightning_fastload.models.image_data import write_shapes
+from lightning_fastload.runtime.limits import usable_cores
+
+
+def repeated_jpegs(scratch, count):
+    files = sorted(write_shapes(Path(scratch, "shapes"), train=16, val=0, size=(500, 375)).rglob("*.jpg"))
+    (photos := Path(scratch, "links", "photos")).mkdir(parents=True)
+    for number in range(count):
+        (photos / f"{number:06d}.jpg").symlink_to(files[number % len(files)])
+    return photos.parent
+
+
+def image_loaders(flags, scratch):
+    folder = repeated_jpegs(scratch, flags.batch_size * flags.workers * 32)
+    peer = image_peers.torchvision_v2(folder, flags.batch_size, flags.workers, pin_memory=flags.device == "cuda")
+    yield "DataLoader", ([part.to(flags.device, non_blocking=True) for part in batch] for batch in endless(peer))
+    options = {"batch_size": flags.batch_size, "num_workers": flags.workers, "device": flags.device, "drop_last": True}
+    for backend in ("cpu", "torch-gpu", "dali-gpu"):
+        if backend != "dali-gpu" or (flags.device == "cuda" and image_peers.is_installed(backend)):
+            yield backend, endless(ImageDataModule(folder, backend=backend, **options).train_dataloader())
+
+
+def graph_loaders(flags):
+    generator, nodes = np.random.default_rng(0), flags.nodes
+    src, dst = generator.integers(0, nodes, (2, 25 * nodes))
+    graph = Graph(src, dst, generator.random((nodes, 100), np.float32), np.arange(nodes) % 47, np.arange(nodes))
+    options = {"fanouts": [5, 10, 15], "batch_format": "pyg", "num_workers": flags.workers, "device": flags.device}
+    for backend in ("cpu", "torch-gpu"):
+        data = GraphDataModule(graph, backend=backend, batch_size=4 * flags.batch_size, **options)
+        yield backend, endless(data.train_dataloader())
+
+
+def compare(loaders, samples_in, unit, flags):
+    def arrived(batch):
+        if flags.device == "cuda":
+            torch.cuda.current_stream().synchronize()  # Queued work is not a delivered batch.
+        return samples_in(batch)
+
+    runs = {name: partial(rate_over, batches, arrived, flags.workers, flags.seconds) for name, batches in loaders}
+    peer, *ours = runs
+    print_figures(interleave(runs, flags.rounds), unit, [(name, peer) for name in ours])
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda")
+    parser.add_argument("--batch-size", type=int, default=128)
+    parser.add_argument("--nodes", type=int, default=1_000_000)
+    parser.add_argument("--workers", type=int, default=usable_cores())
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--seconds", type=float, default=1.5, help="per contender and round")
+    flags = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        compare(image_loaders(flags, scratch), lambda batch: len(batch[0]), "images per second", flags)
+    compare(graph_loaders(flags), lambda batch: batch.batch_size, "seed nodes per second", flags)
+
+
+if __name__ == "__main__":
+    main()
