@@ -39,7 +39,7 @@ def main(command: str, arguments: list[str]) -> int:
 
     path = None if rest[0].startswith("-") else rest.pop(0)
     if path is not None and path.lower().endswith((".yaml", ".yml")):
-        path, rest = None, ["--config", path, *rest]
+        rest, path = ["--config", path, *rest], None
     sweep = partial(tune_in_place, budget_s=flags.budget, backends=flags.backends, workers=flags.workers, verbose=True)
     if path is not None and not any(each.partition("=")[0] in CONFIG_FLAGS for each in rest):
         config, data = _from_path(path, rest)

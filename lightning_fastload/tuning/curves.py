@@ -83,15 +83,15 @@ def _limit(curve: Mapping[int, Measurement], workers: int, more: int | None) -> 
 
     phase, phase_evidence = slowest_phase(seen.stats)
     advice = PHASE_ADVICE.get(phase or "", "Make a sample cheaper to load.")
-    if more is None:
-        evidence = f"No more than {workers} were tried.{phase_evidence}"
-        return Finding("workers", "More workers may still help.", evidence, f"Try more. {advice}", phase)
     cores, used = seen.stats.setting.cores, (seen.trainer_cpu_percent + seen.worker_cpu_percent) / 100
     queued = seen.stats.usage.workers_queued or 0.0
     if used + queued >= CORES_FULL * cores and phase != "storage":
-        evidence = f"With {more} worker(s), the run used {used:.1f} of {cores} core(s)"
+        evidence = f"With {more or workers} worker(s), the run used {used:.1f} of {cores} core(s)"
         evidence += f", and {queued:.1f} worker(s) on average queued for one." if queued >= 0.1 else "."
         return Finding("cores", "The cores are full.", evidence + phase_evidence, f"Get more cores. {advice}", phase)
+    if more is None:
+        evidence = f"No more than {workers} were tried.{phase_evidence}"
+        return Finding("workers", "More workers may still help.", evidence, f"Try more. {advice}", phase)
     if finding.code == "shallow_queue":
         return finding
     if seen.starved_fraction < LIMITING:

@@ -43,8 +43,8 @@ class PlainLoop:
     def run(self, data: BaseDataModule, alone: Window | None, with_step: Window | None) -> Run:
         with _set_up(data):
             return Run(
-                alone and _measure_alone(data, self.device, alone),
-                with_step and _measure(data.train_dataloader(), self._step, self.device, with_step),
+                _measure_alone(data, self.device, alone) if alone else None,
+                _measure(data.train_dataloader(), self._step, self.device, with_step) if with_step else None,
             )
 
 
@@ -52,7 +52,7 @@ class TrainerLoop:
     """Trains `model` as one rank of `template` would, but without its validation, callbacks and loggers."""
 
     def __init__(self, model: LightningModule, template: Trainer | None) -> None:
-        self._model, self._template = model, template or _quiet_trainer()
+        self._model, self._template = model, template or _quiet_trainer(devices=1)
         self.device, self.ranks = self._template.strategy.root_device, self._template.num_devices
         model.configure_callbacks = list  # type: ignore[method-assign]
 
@@ -85,7 +85,7 @@ class TrainerLoop:
 
 def _quiet_trainer(**options: Any) -> Trainer:
     return Trainer(
-        **({"devices": 1} | options),
+        **options,
         max_epochs=_MANY_EPOCHS,
         limit_val_batches=0,
         logger=DummyLogger(),  # Not False, because steps may use `self.logger`.

@@ -15,7 +15,7 @@ def test_the_step_moves_the_knee_below_that_of_the_loader_alone():
     result = machine.sweep(given=Options("cpu", 4))
     assert best(result) == result.knee.options == Options("cpu", 12)
     assert (result.knee.limit.code, result.knee.samples_per_s) == ("step", pytest.approx(100))
-    assert (result.knee_alone.options.num_workers, result.knee_alone.limit.code) == (79, "workers")
+    assert (result.knee_alone.options.num_workers, result.knee_alone.limit.code) == (79, "cores")
     assert 100 < machine.now <= 120
     assert result.untried == []
     rows = {line.split()[1]: line for line in str(result).splitlines() if line.split()[:4:2] == ["cpu", "auto"]}

@@ -159,7 +159,7 @@ def _finish(figure: Figure, columns: int, handles: Sequence[Any] | None = None) 
     """The chart as the address of an image, in which no script can run."""
     axes = figure.axes[0]
     if handles := handles or axes.containers:
-        figure.legend(handles, [each.get_label() for each in handles], loc="outside upper left", ncols=columns)
+        figure.legend(handles, [str(each.get_label()) for each in handles], loc="outside upper left", ncols=columns)
     buffer = io.BytesIO()
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # The browser draws the text, with its own fonts.
