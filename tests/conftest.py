@@ -9,6 +9,10 @@ import torch
 REAL_DATA = Path(os.environ.get("FASTLOAD_TEST_DATA", Path(__file__).parents[2] / "shared" / "data"))
 OPTIONAL_LIBRARIES = {"dali": "nvidia.dali", "dgl": "dgl"}
 
+# Tests run side by side, and OpenMP's spinning threads crawl when they share a core.
+os.environ["OMP_NUM_THREADS"] = "1"
+torch.set_num_threads(1)
+
 
 def is_installed(module):
     try:

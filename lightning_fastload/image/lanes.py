@@ -9,7 +9,9 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, register_model
+from numba.extending import models, register_model
+
+from lightning_fastload.runtime.jit import intrinsic
 
 LANES = 16
 
@@ -31,7 +33,8 @@ class _LanesModel(models.PrimitiveModel):
 _LANES = _LanesType()
 
 
-def _pointer(context: Any, builder: Any, array_type: Any, array: Any, offset: Any, target: Any) -> Any:
+def _pointer(context: Any, builder: Any, array_type: Any, place: Any, target: Any) -> Any:
+    array, offset = place
     start = context.make_array(array_type)(context, builder, array).data
     return builder.bitcast(builder.gep(start, [offset]), target.as_pointer())
 
@@ -59,7 +62,7 @@ def load(typing_context: Any, array: Any, offset: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         stored = ir.VectorType(ir.IntType(array.dtype.bitwidth), LANES)
-        values = builder.load(_pointer(context, builder, array, *arguments, stored), align=1)
+        values = builder.load(_pointer(context, builder, array, arguments, stored), align=1)
         return values if stored == _VECTOR else builder.shl(builder.zext(values, _VECTOR), _all(_VECTOR, 7))
 
     return _LANES(array, types.intp), generate
@@ -68,7 +71,7 @@ def load(typing_context: Any, array: Any, offset: Any) -> Any:
 @intrinsic
 def store(typing_context: Any, array: Any, offset: Any, values: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        builder.store(arguments[2], _pointer(context, builder, array, *arguments[:2], _VECTOR), align=1)
+        builder.store(arguments[2], _pointer(context, builder, array, arguments[:2], _VECTOR), align=1)
         return context.get_dummy_value()
 
     return types.void(array, types.intp, values), generate
@@ -138,7 +141,7 @@ def rows_to_columns(typing_context: Any, rows: Any, corner: Any, pitch: Any, col
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         halves = [builder.load(each, align=1) for each in _row_pointers(context, builder, rows, *arguments[:3])]
         vectors = [_shuffle(builder, halves[row], halves[row + 8], list(range(LANES))) for row in range(8)]
-        start = _pointer(context, builder, columns, *arguments[3:], _VECTOR)
+        start = _pointer(context, builder, columns, arguments[3:], _VECTOR)
         for column, values in enumerate(_transpose_halves(builder, vectors)):
             builder.store(values, builder.gep(start, [_INT(column)]), align=1)
         return context.get_dummy_value()
@@ -151,7 +154,7 @@ def columns_to_rows(typing_context: Any, rows: Any, corner: Any, pitch: Any, col
     """The reverse of `rows_to_columns`."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        start = _pointer(context, builder, columns, *arguments[3:], _VECTOR)
+        start = _pointer(context, builder, columns, arguments[3:], _VECTOR)
         vectors = _transpose_halves(builder, [builder.load(builder.gep(start, [_INT(n)]), align=1) for n in range(8)])
         for row, place in enumerate(_row_pointers(context, builder, rows, *arguments[:3])):
             half = list(range(row & 8, (row & 8) + 8))
@@ -163,4 +166,4 @@ def columns_to_rows(typing_context: Any, rows: Any, corner: Any, pitch: Any, col
 
 def _row_pointers(context: Any, builder: Any, array_type: Any, array: Any, corner: Any, pitch: Any) -> list[Any]:
     offsets = (builder.add(corner, builder.mul(pitch, pitch.type(row))) for row in range(LANES))
-    return [_pointer(context, builder, array_type, array, offset, _HALF) for offset in offsets]
+    return [_pointer(context, builder, array_type, (array, offset), _HALF) for offset in offsets]

@@ -114,7 +114,8 @@ class ImageRecipe:
             raise ConfigError(f"Unknown recipe option(s): {', '.join(unknown)}.")
         height, width = config.input_size[1:]
         options = {key: getattr(config, key) for key in ("interpolation", "crop_pct", "crop_mode", "mean", "std")}
-        return cls(**(options | {"size": height if height == width else (height, width)} | overrides))
+        options["size"] = height if height == width else (height, width)
+        return cls(**options | overrides)
 
     @property
     def shape(self) -> tuple[int, int]:

@@ -43,7 +43,7 @@ class ImageClassifier(LightningModule):
         if num_classes < 1:
             raise ConfigError("The data has no classes. Use one folder per class, or give a checkpoint with its own.")
         self.target_kind = check_choice("target_kind", target_kind, ("class", "multilabel", "regression"))
-        self.label_smoothing = label_smoothing
+        self.lr, self.weight_decay, self.label_smoothing = lr, weight_decay, label_smoothing
         self.network = timm.create_model(model, pretrained=pretrained, num_classes=num_classes, **(model_options or {}))
 
     def forward(self, images: Tensor) -> Tensor:
@@ -71,8 +71,7 @@ class ImageClassifier(LightningModule):
             self.log(f"{prefix}_accuracy", right.float().mean(), prog_bar=True, sync_dist=True)
 
     def configure_optimizers(self) -> Any:
-        lr = self.hparams["lr"]
-        optimizer = torch.optim.AdamW(self.parameters(), lr, weight_decay=self.hparams["weight_decay"])
+        optimizer = torch.optim.AdamW(self.parameters(), self.lr, weight_decay=self.weight_decay)
         steps = self.trainer.estimated_stepping_batches
         # Not OneCycleLR, which stores its length, and so raises when a run is resumed with more epochs.
         schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: _warm_up_and_decay(step, steps))

@@ -265,9 +265,9 @@ class BaseDataModule(LightningDataModule, ABC):
         size = len(self._task(split))
         if split != "train":
             return Plan(size, self.eval_batch_size or self.batch_size, **shared)
-        frozen = trainer is not None and trainer.overfit_batches > 0
-        order = {"shuffle": self.shuffle, "drop_last": self.drop_last, "frozen": frozen} | self._sampling()
-        return Plan(size, self.batch_size, training=True, **shared, **order)
+        frozen = getattr(trainer, "overfit_batches", 0) > 0
+        shared |= {"shuffle": self.shuffle, "drop_last": self.drop_last, "frozen": frozen} | self._sampling()
+        return Plan(size, self.batch_size, training=True, **shared)
 
     def _describe(self, splits: list[str]) -> dict[str, Any]:
         description: dict[str, Any] = {"seed": self._resolved_seed()}

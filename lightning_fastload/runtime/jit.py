@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numba
+from numba import extending
 
 
 def kernel(function: Callable[..., Any] | None = None, **options: Any) -> Any:
@@ -19,3 +20,8 @@ def kernel(function: Callable[..., Any] | None = None, **options: Any) -> Any:
 def lean_kernel(function: Callable[..., Any]) -> Any:
     """A kernel that allocates nothing, and so can be inlined without counting references to the arrays it is given."""
     return kernel(function, _nrt=False, forceinline=True)
+
+
+def intrinsic(definition: Callable[..., Any]) -> Any:
+    """numba's decorator, whose own type claims that callers pass the typing context too."""
+    return extending.intrinsic(definition)

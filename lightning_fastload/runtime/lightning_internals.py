@@ -15,7 +15,8 @@ def active_loaders(trainer: Trainer) -> list[Any]:
 
 def trained_batches(trainer: Trainer) -> int:
     """Training batches whose step has finished, over all epochs."""
-    return trainer.fit_loop.epoch_loop.batch_progress.total.processed
+    total: Any = trainer.fit_loop.epoch_loop.batch_progress.total
+    return total.processed
 
 
 def next_batch_index(trainer: Trainer) -> int:

@@ -84,11 +84,17 @@ def find_worker_cpus(
     return topology.place_workers(topology.share_cores(cores, nodes)[own], workers)
 
 
-def _node_of_gpu(index: int) -> int | None:
-    gpu = torch.cuda.get_device_properties(index)
-    if not hasattr(gpu, "pci_bus_id"):  # Older releases of torch do not tell.
+def pci_address(index: int) -> str | None:
+    """Of a GPU, as sysfs spells it. Older releases of torch do not tell."""
+    gpu: Any = torch.cuda.get_device_properties(index)
+    if not hasattr(gpu, "pci_bus_id"):
         return None
-    return topology.node_of_pci_device(f"{gpu.pci_domain_id:04x}:{gpu.pci_bus_id:02x}:{gpu.pci_device_id:02x}.0")
+    return f"{gpu.pci_domain_id:04x}:{gpu.pci_bus_id:02x}:{gpu.pci_device_id:02x}.0"
+
+
+def _node_of_gpu(index: int) -> int | None:
+    address = pci_address(index)
+    return None if address is None else topology.node_of_pci_device(address)
 
 
 def check_ranks_agree(description: Mapping[str, Any]) -> None:

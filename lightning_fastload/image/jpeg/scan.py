@@ -5,12 +5,11 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.extending import intrinsic
 from numpy import uint64 as u64
 from numpy.typing import NDArray
 
 from lightning_fastload.image.jpeg.tables import PEEK_BITS, SINGLE, SINGLE_FROM, Bytes, ScanLayout, read_layout, step_of
-from lightning_fastload.runtime.jit import kernel, lean_kernel
+from lightning_fastload.runtime.jit import intrinsic, kernel, lean_kernel
 
 PADDING = 2048
 """Zeros after a scan: more than the longest MCU, so that the walk checks for the end only once per MCU."""

@@ -55,7 +55,7 @@ def read_layout(data: Bytes, frame: int) -> ScanLayout:
             at += 17 + total
         position = end
     components = np.int64(data[frame + 4])
-    across, down = (1, 1) if components == 1 else divmod(np.int64(data[frame + 6]), 16)
+    across, down = (1, 1) if components == 1 else divmod(np.int64(data[frame + 6]).item(), 16)
     blocks, steps = np.empty((across * down + components - 1, 3), np.int64), np.zeros((8, 2 * SINGLE), np.uint16)
     built = np.zeros(8, np.bool_)
     for block in range(len(blocks)):
