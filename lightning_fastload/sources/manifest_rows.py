@@ -178,7 +178,10 @@ def _unnamed_split_column(frame: pd.DataFrame, manifest: Manifest) -> str | None
     if not frame.attrs["header"] and len(frame.columns) <= 2:
         return None
     for name in frame.columns:
-        if name not in labels and all(map(split_named, frame[name][:20])):
+        if name in labels or not all(map(split_named, frame[name][:20])):
+            continue
+        # One such word proves little: a column of vehicles may start with "train".
+        if not frame.attrs["header"] or len(set(map(split_named, frame[name].astype(str).unique())) - {None}) > 1:
             return name
     if (flag := find_column(frame, *_FLAG_NAMES)) and flag not in labels and frame[flag].astype(str).nunique() > 1:
         message = (

@@ -8,6 +8,9 @@ ERRORS = {"500": "InternalError", "503": "SlowDown", "403": "AccessDenied"}
 class Server:
     """moto behind a layer that records requests and spoils some."""
 
+    # All of moto's servers in a process share their objects, so no name may come twice.
+    buckets = (f"bucket{number}" for number in itertools.count())
+
     def __init__(self):
         import boto3
         from moto.server import create_backend_app
@@ -18,7 +21,6 @@ class Server:
         self.http = make_server("127.0.0.1", 0, self, threaded=True)
         self.url = f"http://127.0.0.1:{self.http.server_port}"
         self.client = boto3.Session("testing", "testing", region_name="us-east-1").client("s3", endpoint_url=self.url)
-        self.buckets = (f"bucket{number}" for number in itertools.count())
 
     def __call__(self, environ, start_response):
         request = f"{environ['REQUEST_METHOD']} {environ['PATH_INFO']}"

@@ -119,6 +119,7 @@ SETS = [[1, 1], [0, 1], [0, 0]]
         (["10", "2", "0"], {}, "class", list(map(str, range(11))), [10, 2, 0]),
         (["\uff12", "2", "0"], {}, "class", ["0", "1", "2"], [2, 2, 0]),
         (["train", "train", "train"], {}, "class", ["train"], [0, 0, 0]),
+        (["a,test", "b,test", "a,test"], {"header": "label,origin"}, "class", ["a", "b"], [0, 1, 0]),
         (["red fox", "red wolf", "fox"], {}, "class", ["fox", "red fox", "red wolf"], [1, 2, 0]),
         (["a|b", "a|c", "d"], {"target_kind": "class"}, "class", ["a|b", "a|c", "d"], [0, 1, 2]),
         (["010", "002", "010"], {}, "class", ["002", "010"], [1, 0, 1]),
