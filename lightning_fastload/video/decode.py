@@ -18,8 +18,9 @@ _RUN_UP_FRAMES = 600
 
 def decode_frames(track: Track, timeline: Timeline, frames: Sequence[int]) -> Iterator[tuple[int, Any]]:
     """Yield each of the ascending `frames` with its number, at least once. The last time counts."""
-    # In MPEG-4, only the first packet need say which encoder's quirks apply to all the others.
-    runs = timeline.runs([0, *frames] if track.codec == "mpeg4" else frames)
+    # In MPEG-4, only the first packet need say that B-frames share their packets with other frames.
+    needs_first = track.codec == "mpeg4" and bool((timeline.packets[1:] < timeline.packets[:-1]).any())
+    runs = timeline.runs([0, *frames] if needs_first else frames)
     with suppress(BadFileError, av.FFmpegError):
         yield from _attempt(track, timeline, frames, runs, hurried=True)
         return

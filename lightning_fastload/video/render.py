@@ -10,8 +10,8 @@ from lightning_fastload.image import ops_compiled
 from lightning_fastload.image.decode import upright
 from lightning_fastload.image.erase_mix import erase, mix_arrays, noise_table
 from lightning_fastload.image.render import Renderer
-from lightning_fastload.image.resize import resize
-from lightning_fastload.image.store import Pixels, copy_pixels, store_interleaved, store_planar
+from lightning_fastload.image.resize import Pixels, resize
+from lightning_fastload.image.store import copy_pixels, store_interleaved, store_planar
 from lightning_fastload.runtime.job import Job
 from lightning_fastload.video.decode import decode_frames
 from lightning_fastload.video.pyav import av

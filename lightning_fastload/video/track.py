@@ -53,7 +53,7 @@ class Track:
         self.format = self.container.format.name.partition(",")[0]
         self.stream = self._first_video()
         for other in self.container.streams:
-            if other is not self.stream:
+            if other is not self.stream and hasattr(av.stream, "Discard"):  # Only saves time, and is new in PyAV 18.
                 other.discard = av.stream.Discard.all
         self.decoder = self.stream.codec_context
         self.decoder.thread_count = 1

@@ -1,7 +1,6 @@
 import numpy as np
 import pytest
 import torch
-from av.video.reformatter import Interpolation
 from PIL import Image
 
 from lightning_fastload import ImageRecipe, VideoDataModule
@@ -10,10 +9,7 @@ from tests.contract.test_image import AUGMENTATIONS, GEOMETRIES
 from tests.support.images import grey_level_errors, joined
 from tests.support.images import load_all as load_images
 from tests.video.loading import BACKENDS, load_all
-from tests.video.samples import plain_frames, write_video, write_videos
-
-# PyAV's default repeats chroma samples. DALI interpolates them.
-SMOOTH_CHROMA = Interpolation.BILINEAR | Interpolation.ACCURATE_RND | Interpolation.FULL_CHR_H_INT
+from tests.video.samples import SMOOTH_CHROMA, plain_frames, write_video, write_videos
 
 
 @pytest.fixture(scope="module")

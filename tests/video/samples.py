@@ -11,6 +11,8 @@ from PIL import Image
 
 SIZE = (160, 144)
 BITS = 8
+# As DALI converts to RGB, where PyAV repeats chroma samples: swscale's BILINEAR, FULL_CHR_H_INT and ACCURATE_RND.
+SMOOTH_CHROMA = 0x2 | 0x2000 | 0x40000
 
 _FIXED_GOPS = "scenecut=0:b-adapt=0:threads=1"
 _X265 = "log-level=none:scenecut=0:b-adapt=0:bframes=3:keyint=16:pools=none:frame-threads=1"
@@ -91,11 +93,10 @@ def videos_like(photos):
     return root
 
 
-def remux(source, target, edit=lambda packets: packets, prepare=lambda stream: None, **options):
+def remux(source, target, edit=lambda packets: packets, **options):
     """Copy the packets that `edit` makes of the source's into another container."""
     with av.open(str(source)) as old, av.open(str(target), "w", container_options=options) as new:
         stream = new.add_stream_from_template(old.streams.video[0], opaque=True)
-        prepare(stream)
         for packet in edit([packet for packet in old.demux(video=0) if packet.size]):
             packet.stream = stream
             new.mux(packet)

@@ -26,7 +26,7 @@ def sound_only(folder, cover=False):
         stream = container.add_stream("aac", 8000, layout="mono")
         if cover:
             art = container.add_stream("mjpeg", width=16, height=16, pix_fmt="yuvj420p")
-            art.disposition = av.stream.Disposition.attached_pic
+            art.disposition = av.stream.Disposition.attached_pic.value
             container.mux(art.encode(av.VideoFrame.from_image(Image.new("RGB", (16, 16)))))
         frame = av.AudioFrame.from_ndarray(np.zeros((1, 4096), np.float32), "fltp", "mono")
         frame.sample_rate = 8000

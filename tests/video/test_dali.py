@@ -41,6 +41,6 @@ def test_the_gpu_graph_traces_and_serialises_with_all_pixels_on_the_gpu(pads):
     dali = import_dali("dali-gpu")
     pipeline = define_pipeline(dali, ImageRecipe(), gpu=True, pads=pads, batch_size=4, num_threads=1, device_id=None)
     operators = operators_of(dali, pipeline)
-    assert ("decoders__Video", "mixed") in operators
+    assert {device for name, device in operators if name.endswith("decoders__Video")} == {"mixed"}
     for name in ("Slice", "Resize", "CoordTransform", "Transpose"):
         assert {device for each, device in operators if each == name} == {"gpu"}

@@ -2,6 +2,8 @@ import csv
 import gc
 import sys
 import tarfile
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import fsspec
 import psutil
@@ -9,6 +11,8 @@ import pytest
 import torch
 
 from lightning_fastload import FastloadError, FastloadWarning, ImageRecipe, PredictionWriter, VideoDataModule
+from lightning_fastload.runtime.settings import Settings
+from lightning_fastload.sources.open import open_catalog
 from lightning_fastload.video import index, probe
 from lightning_fastload.video.source import holds_videos
 from tests.support.images import joined
@@ -66,6 +70,18 @@ def test_videos_are_probed_once_and_again_only_when_they_change(tmp_path, probed
     monkeypatch.setattr(index, "TIMELINE_VERSION", 0)
     load_all(folder)
     assert len(probed) == 11
+
+
+def test_of_a_nodes_ranks_one_probes_for_all_with_all_their_workers(twenty_frames, tmp_path, monkeypatch):
+    for number in range(17):
+        (tmp_path / f"{number}.webm").symlink_to(twenty_frames / "a.webm")
+    files, pools, real = open_catalog(tmp_path, suffixes=[".webm"]).splits["train"].files, [], index.Prefetcher
+    monkeypatch.setattr(
+        index, "Prefetcher", lambda job, settings: pools.append(settings.workers) or real(job, settings)
+    )
+    with ThreadPoolExecutor(2) as ranks:
+        results = ranks.map(index.probe_split, [files] * 2, [replace(Settings.for_host(1), local_ranks=2)] * 2)
+    assert ([len(result.readable) for result in results], pools) == ([17, 17], [2])
 
 
 def test_workers_probe_and_decode_without_importing_torch(tmp_path, probed):

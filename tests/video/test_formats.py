@@ -1,14 +1,15 @@
 """Colour, orientation, tracks and metadata."""
 
+import struct
+
 import av
 import numpy as np
 import pytest
 import torch
-from av.video.reformatter import Interpolation
 
 from lightning_fastload import ImageRecipe
 from tests.video.loading import DALI_CPU, every_backend, load_all, untouched
-from tests.video.samples import SIZE, numbers_in, plain_frames, remux, write_video
+from tests.video.samples import SIZE, SMOOTH_CHROMA, numbers_in, plain_frames, write_video
 
 pytestmark = pytest.mark.filterwarnings("error::lightning_fastload.FastloadWarning")
 
@@ -37,8 +38,7 @@ def test_every_real_video_matches_a_plain_decode(real_data, tmp_path):
 @pytest.mark.dali
 @pytest.mark.parametrize("name", ["testsrc2_vp8.webm", "testsrc2_vp9.webm", "testsrc2_odd_height_and_width_vp9.mp4"])
 def test_real_videos_on_dali(real_data, tmp_path, name):
-    smooth = Interpolation.BILINEAR | Interpolation.ACCURATE_RND | Interpolation.FULL_CHR_H_INT
-    plain = plain_frames(real_data / "videos" / name, interpolation=smooth)
+    plain = plain_frames(real_data / "videos" / name, interpolation=SMOOTH_CHROMA)
     recipe = untouched(plain.shape[2:0:-1])
     (batch,) = load_all(alone(real_data / "videos" / name, tmp_path), backend="dali-cpu", recipe=recipe, eval_clips=2)
     assert np.abs(batch.clips.movedim(1, 4).numpy() - plain[batch.frame_indices].astype(np.int16)).mean() < 0.1
@@ -59,13 +59,23 @@ def test_the_colour_matrix_that_a_video_names_is_used(tmp_path, backend):
 
 
 @every_backend
-@pytest.mark.parametrize(("degrees", "mirrored"), [(90, False), (180, False), (-90, False), (0, True), (90, True)])
-def test_frames_are_turned_as_a_player_would(tmp_path, backend, degrees, mirrored):
-    original = write_video(tmp_path / "original" / "a.mp4", "vp9", 7)
+@pytest.mark.parametrize(
+    ("matrix", "quarter_turns_left", "mirrored"),
+    [
+        ((0, -1, 1, 0), 1, False),
+        ((-1, 0, 0, -1), 2, False),
+        ((0, 1, -1, 0), 3, False),
+        ((-1, 0, 0, 1), 0, True),
+        ((0, -1, -1, 0), 1, True),
+    ],
+)
+def test_frames_are_turned_as_a_player_would(tmp_path, backend, matrix, quarter_turns_left, mirrored):
+    data = bytearray(write_video(tmp_path / "original" / "a.mp4", "vp9", 7).read_bytes())
+    struct.pack_into(">2i4x2i", data, data.index(b"tkhd") + 44, *(value << 16 for value in matrix))
     (turned := tmp_path / "turned").mkdir()
-    remux(original, turned / "a.mp4", prepare=lambda stream: stream.set_display_rotation(degrees, hflip=mirrored))
-    (stored,) = load_all(original.parent, backend=backend)
-    expected = stored.clips.rot90(degrees // 90, (3, 4))
+    (turned / "a.mp4").write_bytes(data)
+    (stored,) = load_all(tmp_path / "original", backend=backend)
+    expected = stored.clips.rot90(quarter_turns_left, (3, 4))
     expected = expected.flip(4) if mirrored else expected
     (batch,) = load_all(turned, backend=backend, recipe=untouched(expected.shape[4:2:-1]))
     assert torch.equal(batch.clips, expected)

@@ -156,6 +156,24 @@ def test_the_pixels_show_the_planned_frames(video_of, backend, case):
         assert all(np.array_equal(batch.clips.movedim(1, 4), plain[batch.frame_indices]) for batch in batches)
 
 
+@pytest.mark.parametrize("backend", ["cpu", DALI_CPU])
+def test_packets_that_give_no_frame_are_not_counted(tmp_path, backend):
+    def hide_some(packets):
+        for number, old in enumerate(packets):
+            content = bytearray(bytes(old))
+            content[0] &= 0xEF if number in (3, 20, 21, 40) else 0xFF  # VP8's show_frame bit.
+            new = av.Packet(bytes(content))
+            new.pts, new.dts, new.time_base, new.is_keyframe = old.pts, old.dts, old.time_base, old.is_keyframe
+            yield new
+
+    (folder := tmp_path / "videos").mkdir()
+    rewritten("a.webm", "vp8", hide_some, "original.webm")(folder)
+    shown = np.delete(np.arange(60), [3, 20, 21, 40])
+    for stride in (1, 13):
+        batches = load_all(folder, backend=backend, frames=3, stride=stride, eval_clips=11)
+        assert numbers_in(joined(batches, "clips")) == shown[joined(batches, "frame_indices")].tolist()
+
+
 @pytest.mark.parametrize("case", NOT_FOR_DALI_CPU)
 def test_what_only_the_gpu_would_decode_is_cut_into_complete_videos(video_of, case):
     path = video_of(case)

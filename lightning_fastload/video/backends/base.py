@@ -38,7 +38,7 @@ class VideoBackend(ImageBackend):
         recipe, draws = self.task.recipe, reading.draws
         layout = torch.channels_last_3d if recipe.channels_last else torch.contiguous_format
         if draws.ops is not None and not self.applies_ops:
-            per_frame = Ops(*(np.repeat(array, pixels.shape[1], axis=0) for array in draws.ops))
+            per_frame = Ops._make(np.repeat(array, pixels.shape[1], axis=0) for array in draws.ops)
             apply_ops(pixels.view(-1, *pixels.shape[2:]), per_frame, recipe.mean_colour)
         clips = pixels.movedim(4, 1)
         if recipe.dtype != "uint8" and clips.dtype == torch.uint8:

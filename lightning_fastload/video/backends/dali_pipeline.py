@@ -6,7 +6,7 @@ import numpy as np
 
 from lightning_fastload.image.backends.dali_pipeline import pipeline_inputs as crop_inputs
 from lightning_fastload.image.recipe import ImageRecipe
-from lightning_fastload.video.backends.dali_colour import colour_correction
+from lightning_fastload.video.backends.dali_decoder import colour_correction, video_decoder
 from lightning_fastload.video.packing import PackedClips
 
 
@@ -19,7 +19,7 @@ def define_pipeline(dali: Any, recipe: ImageRecipe, *, gpu: bool, pads: bool, **
 
     @dali.pipeline_def(enable_conditionals=True, exec_dynamic=True, prefetch_queue_depth=1, **options)
     def pipeline() -> Any:
-        clips = fn.decoders.video(
+        clips = video_decoder(dali)(
             fn.external_source(name="files", no_copy=True),
             frames=fed("frames"),
             device="mixed" if gpu else "cpu",

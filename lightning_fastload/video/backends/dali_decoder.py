@@ -1,4 +1,4 @@
-"""DALI converts to RGB with BT.601's matrix whatever a video says. A second matrix puts that right."""
+"""DALI's video decoder. It converts to RGB by BT.601 whatever a video says, which a second matrix puts right."""
 
 import io
 from functools import cache
@@ -21,6 +21,11 @@ _WEIGHTS = {
 }
 
 
+def video_decoder(dali: Any) -> Any:
+    """The operator, which older releases have only among the experimental ones."""
+    return getattr(dali.fn.decoders, "video", None) or dali.fn.experimental.decoders.video
+
+
 @cache
 def colour_correction(dali: Any, colour_matrix: int) -> NDArray[np.float32]:
     """From the RGB that DALI gives to the true one."""
@@ -40,7 +45,7 @@ def _converts_bt709(dali: Any) -> bool:
 
     @dali.pipeline_def(batch_size=2, num_threads=1, device_id=None, prefetch_queue_depth=1)
     def pipeline() -> Any:
-        return dali.fn.decoders.video(dali.fn.external_source(name="files"), frames=[0])
+        return video_decoder(dali)(dali.fn.external_source(name="files"), frames=[0])
 
     (frames,) = pipeline().run(files=[_plain_video(BT601), _plain_video(BT709)])
     return not np.array_equal(frames[0], frames[1])
