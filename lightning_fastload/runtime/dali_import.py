@@ -16,9 +16,9 @@ def import_dali(backend: str) -> Any:
     except (ImportError, OSError) as error:
         missing = isinstance(error, ModuleNotFoundError) and error.name in ("nvidia", "nvidia.dali")
         state = "is not installed" if missing else f"fails to import ({error})"
+        fix = f"pip install {_package()}" if missing else "fastload doctor"
         raise BackendUnavailableError(
-            f"Backend {backend!r} needs NVIDIA DALI, which {state}. Run `pip install {_package()}`, "
-            "or use backend 'cpu'."
+            f"Backend {backend!r} needs NVIDIA DALI, which {state}. Run `{fix}`, or use backend 'cpu'."
         ) from error
     check_dali_version(backend, dali.__version__)
     return dali

@@ -1,6 +1,5 @@
 """The DataModule that all kinds of data share."""
 
-import logging
 import os
 import warnings
 from abc import ABC, abstractmethod
@@ -17,6 +16,7 @@ from lightning.pytorch import LightningDataModule, Trainer
 from lightning_fastload.core import registry
 from lightning_fastload.core.checks import check_flag, check_int, check_number
 from lightning_fastload.core.errors import ConfigError, DataError, FastloadWarning
+from lightning_fastload.core.log import log
 from lightning_fastload.core.plan import Plan
 from lightning_fastload.runtime import limits, placement
 from lightning_fastload.runtime.feed import Feed
@@ -26,9 +26,6 @@ from lightning_fastload.runtime.settings import WORKER_TIMEOUT_S, Settings
 from lightning_fastload.runtime.skips import SkipLedger
 from lightning_fastload.runtime.state import STATE_VERSION, check_state_version, class_mismatch, differences
 from lightning_fastload.runtime.weighting import exact_logging
-
-# Below Lightning's logger, so that the choice of backend shows wherever Lightning's own start-up lines do.
-log = logging.getLogger("lightning.pytorch.fastload")
 
 _SPLIT_OF_STAGE = {"fit": "train", "validate": "val", "test": "test", "predict": "predict"}
 

@@ -1,11 +1,9 @@
 """Counting, reporting and bounding the files that a pass skipped."""
 
-import logging
 from collections.abc import Iterable
 
 from lightning_fastload.core.errors import BadFileError, DataError
-
-log = logging.getLogger("lightning_fastload")
+from lightning_fastload.core.log import log
 
 DEFAULT_FRACTION = 0.05
 # In a small split a handful of files is a large share, yet no sign that something is wrong with all of it.

@@ -1,6 +1,5 @@
 """Folders of classes, and folders of splits."""
 
-import logging
 import re
 import warnings
 from collections.abc import Collection
@@ -9,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from lightning_fastload.core.errors import ConfigError, DataError, FastloadWarning
+from lightning_fastload.core.log import log
 from lightning_fastload.core.splits import split_named
 from lightning_fastload.sources.cache_dir import cache_dir
 from lightning_fastload.sources.catalog import UNLABELLED
@@ -17,8 +17,6 @@ from lightning_fastload.sources.listing import Listing, list_files
 from lightning_fastload.sources.part import Labels, Part
 from lightning_fastload.sources.shards import SHARD_SUFFIX, open_shards
 from lightning_fastload.sources.storage import Storage, is_hidden, join
-
-log = logging.getLogger("lightning.pytorch.fastload")
 
 
 def split_folders(storage: Storage, root: str, suffixes: Collection[str], classes: list[str] | None) -> dict[str, str]:

@@ -6,7 +6,6 @@ array's name, type and shape), and then the arrays, each padded to 8 bytes.
 
 import hashlib
 import json
-import logging
 import math
 import os
 import re
@@ -26,9 +25,8 @@ import numpy as np
 from filelock import FileLock, Timeout
 
 from lightning_fastload.core.errors import FastloadWarning
+from lightning_fastload.core.log import log
 from lightning_fastload.sources.cache_dir import cache_dir
-
-log = logging.getLogger("lightning.pytorch.fastload")
 
 FORMAT_VERSION = 2
 """Goes up whenever the layout of the file, or what any kind of index puts into it, changes."""

@@ -1,6 +1,5 @@
 """The base of backends that decode a whole batch at once, from files that our workers have read."""
 
-import logging
 from abc import abstractmethod
 from collections import deque
 from collections.abc import Generator, Iterator
@@ -11,6 +10,7 @@ from typing import ClassVar
 import torch
 
 from lightning_fastload.core.errors import FastloadError, WorkerError
+from lightning_fastload.core.log import log
 from lightning_fastload.core.plan import PlannedBatch
 from lightning_fastload.core.spans import PhaseTimer, Span
 from lightning_fastload.image.backends.base import ImageBackend
@@ -20,8 +20,6 @@ from lightning_fastload.runtime.backend import Produced
 from lightning_fastload.runtime.job import Job, produce
 from lightning_fastload.runtime.prefetch import Prefetcher
 from lightning_fastload.runtime.settings import Settings
-
-log = logging.getLogger("lightning_fastload")
 
 _DECODED_AHEAD = 2
 

@@ -1,0 +1,67 @@
+"""The manual's snippets run, its links lead somewhere, and every YAML file parses."""
+
+import re
+from pathlib import Path
+
+import lightning as L
+import pytest
+import yaml
+
+import lightning_fastload
+from lightning_fastload import ImageDataModule, ImageRecipe
+from lightning_fastload.models.classifier import ImageClassifier
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+
+
+def anchors(page):
+    prose = re.sub(r"^```.*?^```", "", page.read_text(), flags=re.DOTALL | re.MULTILINE)
+    titles = re.findall(r"^#+ (.*)", prose, re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles}
+
+
+@pytest.fixture
+def readers_project(photos, tmp_path, monkeypatch):
+    """What the snippets take for granted: some data, a model, and the names that earlier pages import."""
+    monkeypatch.chdir(tmp_path)
+    for name, value in {"MAX_EPOCHS": "1", "DEVICES": "1", "ENABLE_PROGRESS_BAR": "False"}.items():
+        monkeypatch.setenv(f"PL_TRAINER_{name}", value)
+    Path("flowers").symlink_to(photos)
+    data = ImageDataModule("flowers/", recipe=ImageRecipe(32), batch_size=8, num_workers=0)
+    model = ImageClassifier(3, "test_resnet")
+    names = {name: getattr(lightning_fastload, name) for name in lightning_fastload.__all__}
+    names |= {"L": L, "data": data, "model": model, "train_step": lambda batch: model(batch[0]), "trainer": L.Trainer()}
+    names |= {"train_loader": data.train_dataloader(), "val_loader": data.val_dataloader()}
+    yield names
+    for value in names.values():
+        if isinstance(value, L.LightningDataModule):
+            value.teardown()
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name)
+def test_python_snippets_run(page, readers_project):
+    for snippet in blocks(page, "python"):
+        exec(compile(snippet, str(page), "exec"), readers_project)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists()
+        assert not anchor or anchor in anchors(target)
+
+
+def test_the_readme_lists_every_page():
+    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in PAGES[0].read_text()] == []
+
+
+def test_all_yaml_parses():
+    files = [path for folder in ("examples", "docker") for path in (ROOT / folder).rglob("*.y*ml")]
+    for text in [*(path.read_text() for path in files), *(block for page in PAGES for block in blocks(page, "yaml"))]:
+        assert isinstance(yaml.safe_load(text), dict)
