@@ -1,18 +1,16 @@
 """How fast a GPU's PCIe link can carry bytes."""
 
 from pathlib import Path
-from typing import Any
 
 import torch
+
+from lightning_fastload.runtime import placement
 
 
 def bus_gb_per_s(device: torch.device) -> float | None:
     """None for a device that is no GPU, and where torch or the system does not tell."""
-    gpu: Any = torch.cuda.get_device_properties(device) if device.type == "cuda" else None
-    if not hasattr(gpu, "pci_bus_id"):
-        return None
-    address = f"{gpu.pci_domain_id:04x}:{gpu.pci_bus_id:02x}:{gpu.pci_device_id:02x}.0"
-    return slowest_link_gb_per_s(Path("/sys/bus/pci/devices", address))
+    address = placement.pci_address(device.index) if device.type == "cuda" else None
+    return slowest_link_gb_per_s(Path("/sys/bus/pci/devices", address)) if address else None
 
 
 def slowest_link_gb_per_s(folder: Path) -> float | None:

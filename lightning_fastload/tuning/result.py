@@ -125,13 +125,13 @@ class Tuning:
             if knee is not None:
                 limit, reach = (
                     knee.limit,
-                    f"{knee.samples_per_s:,.0f} samples/s at {knee.options.num_workers} worker(s)",
+                    f"{_rate(knee.samples_per_s)} samples/s at {knee.options.num_workers} worker(s)",
                 )
                 yield f"{subject} reaches {reach}. {limit.summary} {limit.evidence}"
         if self.knee is not None:
             yield f"Next: {self.knee.limit.advice}"
         chosen, by_options = self._chosen, {trial.options: trial for trial in self.trials}
-        best = f"Best: {chosen.options}: {chosen.samples_per_s:,.0f} samples/s"
+        best = f"Best: {chosen.options}: {_rate(chosen.samples_per_s)} samples/s"
         if chosen.options == self.given:
             best += ", as given"
         elif given := by_options.get(self.given):
@@ -180,12 +180,15 @@ def _place(trial: Trial) -> tuple[Any, ...]:
     return backend == FREE_BACKEND, backend, pin_workers, prefetch_batches or 0, workers
 
 
+def _rate(samples_per_s: float) -> str:
+    return f"{samples_per_s:,.0f}" if samples_per_s >= 100 else f"{samples_per_s:.1f}"
+
+
 def _cells(measurement: Measurement | None) -> list[str]:
     if measurement is None:
         return ["-"] * 4
-    rate = measurement.samples_per_s
     return [
-        f"{rate:,.0f}" if rate >= 100 else f"{rate:.1f}",
+        _rate(measurement.samples_per_s),
         f"{measurement.starved_fraction:.0%}",
         f"{measurement.trainer_cpu_percent:,.0f}%",
         f"{measurement.worker_cpu_percent:,.0f}%",

@@ -15,7 +15,7 @@ from lightning_fastload.core.registry import backend_names
 from lightning_fastload.tuning.trial import Options
 from tests.monitor.delays import Delayed
 from tests.support.kinds import Kind
-from tests.support.trainers import quiet_trainer
+from tests.support.trainers import Recorder, quiet_trainer
 from tests.tuning.scripted import shorten_trials
 
 NO_HURRY = {"budget_s": 500, "verbose": False}
@@ -118,6 +118,19 @@ def test_a_spent_budget_leaves_the_given_setting(photos):
     assert [trial.options for trial in result.trials] == [result.given]
     assert result.trials[0].with_step is None
     assert result.untried
+
+
+def test_a_trial_that_outlasts_the_budget_is_given_up(photos):
+    def step(batch):
+        if data.num_workers == 1:
+            time.sleep(0.7)
+
+    data = Kind("graph", "cpu").build(photos)
+    result = tune(
+        data, Recorder(step), trainer=quiet_trainer(), backends=["cpu"], workers=[0, 1], budget_s=2.5, verbose=False
+    )
+    assert result.untried[0] == Options("cpu", 1)
+    assert result.best["num_workers"] == 0
 
 
 def test_a_steps_own_error_comes_through_and_the_settings_are_restored(photos):

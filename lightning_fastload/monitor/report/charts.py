@@ -157,9 +157,9 @@ def _label(name: str) -> str:
 
 def _finish(figure: Figure, columns: int, handles: Sequence[Any] | None = None) -> str:
     """The chart as the address of an image, in which no script can run."""
-    axes = figure.axes[0]
-    if handles := handles or axes.containers:
-        figure.legend(handles, [str(each.get_label()) for each in handles], loc="outside upper left", ncols=columns)
+    if handles := handles or figure.axes[0].containers:
+        entries: list[Any] = list(handles)  # Matplotlib's types leave out the containers that it accepts.
+        figure.legend(entries, [each.get_label() for each in entries], loc="outside upper left", ncols=columns)
     buffer = io.BytesIO()
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # The browser draws the text, with its own fonts.
