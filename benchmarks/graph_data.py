@@ -14,12 +14,17 @@ NAMES = ("src", "dst", "features", "labels", "train")
 
 def load_products_like(folder: Path, scale: float = 1.0) -> dict[str, np.ndarray]:
     """The arguments of `Graph`, in memory. Edges go both ways in random order, and degrees have a heavy tail."""
+    folder = products_like_folder(folder, scale)
+    return {name: np.load(folder / f"{name}.npy") for name in NAMES}
+
+
+def products_like_folder(folder: Path, scale: float) -> Path:
     folder = folder / f"scale-{scale:g}"
     if not (folder / f"{NAMES[-1]}.npy").exists():
         folder.mkdir(parents=True, exist_ok=True)
         for name, array in zip(NAMES, _generate(scale), strict=True):
             np.save(folder / f"{name}.npy", array)
-    return {name: np.load(folder / f"{name}.npy") for name in NAMES}
+    return folder
 
 
 def _generate(scale: float) -> tuple[np.ndarray, ...]:

@@ -16,7 +16,7 @@ from itertools import islice
 from pathlib import Path
 
 import psutil
-from graph_data import load_products_like
+from graph_data import load_products_like, products_like_folder
 from harness import print_figures
 
 FANOUTS = [5, 10, 15]
@@ -75,7 +75,7 @@ def main():
         measure(options.child, options)
         return
 
-    load_products_like(options.folder, options.scale)
+    products_like_folder(options.folder, options.scale)
     results = {name: [] for name in options.contenders}
     for _ in range(options.rounds):
         for name, runs in results.items():
@@ -85,7 +85,8 @@ def main():
     for name, runs in results.items():
         sizes = {key: statistics.median(each[key] for each in runs) for key in runs[0]}
         print(f"  {name}, GB: " + ", ".join(f"{key} {size / 1e9:.2f}" for key, size in sizes.items()))
-        print(f"    peak of the whole process before batches / inputs: {sizes['set-up'] / sizes['inputs']:.2f}")
+        ratios = [(sizes["set-up"] - imports) / sizes["inputs"] for imports in (sizes["imports"], 0)]
+        print("    peak before batches / inputs: {:.2f}, or {:.2f} with Python and its imports".format(*ratios))
 
 
 if __name__ == "__main__":

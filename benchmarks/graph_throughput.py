@@ -1,6 +1,9 @@
 """Batches per second of the graph backends and of DGL's DataLoader, with blocks built and features gathered.
 
 python benchmarks/graph_throughput.py --fanouts 5 10 15
+
+DGL allocates fresh memory for every batch. To spare it those page faults, have glibc keep what is freed:
+MALLOC_MMAP_MAX_=0 MALLOC_TRIM_THRESHOLD_=8000000000
 """
 
 import argparse
@@ -29,7 +32,7 @@ def seeds_in(batch):
 def dgl_graph(dgl, arrays):
     """The graph in the one format that DGL samples from. Building that is timed in graph_startup.py instead."""
     edges, nodes = EdgeRun(arrays["src"], arrays["dst"]), len(arrays["labels"])
-    csc = sort_edges(edges, [], nodes, source_type=np.int64, with_ids=True, threads=usable_cores())
+    csc = sort_edges(edges, [], nodes, nodes, source_type=np.int64, with_ids=True, threads=usable_cores())
     graph = dgl.graph(("csc", tuple(torch.from_numpy(each).long() for each in csc)), num_nodes=nodes).formats("csc")
     graph.ndata.update(feat=torch.from_numpy(arrays["features"]), label=torch.from_numpy(arrays["labels"]))
     return graph

@@ -7,11 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lightning_fastload.graph.intrinsics import LOOKAHEAD, prefetch
+from lightning_fastload.graph.intrinsics import CACHE_LINE, prefetch
 from lightning_fastload.runtime.jit import kernel
 
 _MOST_THREADS = 16
 _SMALLEST_SHARE = 1 << 20
+_BUCKET_BITS = 11
 _ALL = np.empty(0, bool)
 
 
@@ -61,6 +62,7 @@ def index_type(count: int) -> type[np.signedinteger]:
 def sort_edges(
     given: EdgeRun,
     added: list[EdgeRun],
+    num_src: int,
     num_dst: int,
     *,
     source_type: type[np.signedinteger],
@@ -69,29 +71,39 @@ def sort_edges(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Starts, sources and edge ids, by a counting sort. It is stable, so `threads` does not change the result.
 
+    Edges are first dealt into a few thousand buckets of consecutive targets, and then each bucket is sorted within
+    the cache. In between, a target's place in its bucket rides in the spare bits of the source, which saves memory.
+
     An edge of `added` is left out if the graph has it already. That needs sources and targets of one node type.
     """
+    spare_bits = 8 * np.dtype(source_type).itemsize - max(1, num_src - 1).bit_length()
+    shift = max(0, min(spare_bits, num_dst.bit_length() - _BUCKET_BITS))
+    buckets = (num_dst >> shift) + 1
 
     def divide(run: EdgeRun) -> list[EdgeRun]:
-        # Each share has a counter per node; together those stay small beside the result.
-        worthwhile = len(run.dst) // max(_SMALLEST_SHARE, 8 * num_dst)
+        # Each share has a counter per bucket; together those stay small beside the result.
+        worthwhile = len(run.dst) // max(_SMALLEST_SHARE, 8 * buckets)
         return run.shares(max(1, min(threads, _MOST_THREADS, worthwhile)))
 
     shares = divide(given) + [share for run in added for share in divide(run)]
     position_type = index_type(sum(len(share.dst) for share in shares))
-    cursors = np.zeros((len(shares), num_dst), position_type)
-    starts = np.zeros(num_dst + 1, np.int64)
+    cursors, bounds = np.zeros((len(shares), buckets), position_type), np.zeros(buckets + 1, position_type)
     with ThreadPoolExecutor(max(1, threads)) as pool:
-        list(pool.map(lambda share, counts: _count(share.dst, share.kept, counts), shares, cursors))
-        np.cumsum(cursors.sum(axis=0), out=starts[1:])
-        ends = starts[1:].astype(position_type)
+        list(pool.map(lambda share, counts: _count(share.dst, share.kept, shift, counts), shares, cursors))
+        np.cumsum(cursors.sum(axis=0), out=bounds[1:])
+        ends = bounds[1:].copy()
         for counts in cursors[::-1]:
             ends -= counts
             counts[:] = ends
-        sources, ids = np.empty(starts[-1], source_type), np.empty(starts[-1] if with_ids else 0, position_type)
-        list(pool.map(lambda share, cursor: _scatter(*share, cursor, sources, ids), shares, cursors))
+        sources, ids = np.empty(bounds[-1], source_type), np.empty(bounds[-1] if with_ids else 0, position_type)
+        unsigned = f"u{sources.itemsize}"
+        list(pool.map(lambda share, at: _scatter(*share, shift, at, sources.view(unsigned), ids), shares, cursors))
+
+        starts, given_ends = np.empty(num_dst + 1, np.int64), np.empty(num_dst if added else 0, position_type)
+        common = bounds, cursors[len(divide(given)) - 1], shift, sources.view(unsigned), ids, starts, given_ends
+        parts = pairwise(buckets * part // len(shares) for part in range(len(shares) + 1))
+        list(pool.map(lambda part: _sort_buckets(*part, *common), parts))
     if added:
-        given_ends = cursors[len(divide(given)) - 1]
         count = _drop_repeats(starts, given_ends, sources, ids, np.full(num_dst, -1, source_type))
         sources.resize(count, refcheck=False)
         ids.resize(min(count, len(ids)), refcheck=False)
@@ -99,13 +111,10 @@ def sort_edges(
 
 
 @kernel
-def _count(dst: np.ndarray, kept: np.ndarray, counts: np.ndarray) -> None:
-    base = np.int64(counts.ctypes.data)
+def _count(dst: np.ndarray, kept: np.ndarray, shift: int, counts: np.ndarray) -> None:
     for edge in range(len(dst)):
-        if edge + 2 * LOOKAHEAD < len(dst):
-            prefetch(base + dst[edge + 2 * LOOKAHEAD] * counts.itemsize)
         if len(kept) == 0 or kept[edge]:
-            counts[dst[edge]] += 1
+            counts[np.uint64(dst[edge] >> shift)] += 1
 
 
 @kernel
@@ -114,25 +123,59 @@ def _scatter(
     dst: np.ndarray,
     kept: np.ndarray,
     first_id: int,
+    shift: int,
     cursors: np.ndarray,
     sources: np.ndarray,
     ids: np.ndarray,
 ) -> None:
-    cursors_base, sources_base = np.int64(cursors.ctypes.data), np.int64(sources.ctypes.data)
-    ids_base = np.int64(ids.ctypes.data)
+    sources_base, ids_base, low_bits = np.int64(sources.ctypes.data), np.int64(ids.ctypes.data), (1 << shift) - 1
     for edge in range(len(dst)):
-        if edge + 2 * LOOKAHEAD < len(dst):
-            prefetch(cursors_base + dst[edge + 2 * LOOKAHEAD] * cursors.itemsize)
-            coming = cursors[dst[edge + LOOKAHEAD]]
-            prefetch(sources_base + coming * sources.itemsize)
-            if len(ids):
-                prefetch(ids_base + coming * ids.itemsize)
         if len(kept) == 0 or kept[edge]:
-            position = cursors[dst[edge]]
-            cursors[dst[edge]] = position + 1
-            sources[position] = src[edge]
+            bucket = np.uint64(dst[edge] >> shift)
+            position = np.int64(cursors[bucket])
+            cursors[bucket] = position + 1
+            sources[np.uint64(position)] = (np.int64(src[edge]) << shift) | (dst[edge] & low_bits)
+            prefetch(sources_base + position * sources.itemsize + CACHE_LINE)
             if len(ids):
                 ids[position] = first_id + edge if first_id >= 0 else -1
+                prefetch(ids_base + position * ids.itemsize + CACHE_LINE)
+
+
+@kernel
+def _sort_buckets(
+    first: int,
+    stop: int,
+    bounds: np.ndarray,
+    given_bounds: np.ndarray,
+    shift: int,
+    sources: np.ndarray,
+    ids: np.ndarray,
+    starts: np.ndarray,
+    given_ends: np.ndarray,
+) -> None:
+    """Also fill in `starts`, and for each node where its added edges begin."""
+    cursors, low_bits = np.empty(1 << shift, np.int64), np.uint64((1 << shift) - 1)
+    for bucket in range(first, stop):
+        begin, end, node = bounds[bucket], bounds[bucket + 1], bucket << shift
+        packed, their_ids = sources[begin:end].copy(), ids[begin:end].copy()
+        cursors[:] = 0
+        for each in packed:
+            cursors[each & low_bits] += 1
+        position = np.int64(begin)
+        for place in range(min(len(cursors), len(starts) - node)):
+            starts[node + place] = position
+            cursors[place], position = position, position + cursors[place]
+        given = np.int64(given_bounds[bucket] - begin)
+        for part, (lowest, highest) in enumerate(((np.int64(0), given), (given, len(packed)))):
+            for index in range(np.uint64(lowest), np.uint64(highest)):
+                position = cursors[packed[index] & low_bits]
+                cursors[packed[index] & low_bits] = position + 1
+                sources[np.uint64(position)] = packed[index] >> np.uint64(shift)
+                if len(ids):
+                    ids[position] = their_ids[index]
+            if part == 0:
+                for place in range(min(len(cursors), len(given_ends) - node)):
+                    given_ends[node + place] = cursors[place]
 
 
 @kernel

@@ -24,9 +24,6 @@ def assemble(packed: PackedBatch, task: GraphTask, lazy: Tables | None = None) -
             elif FEATURES in frame:
                 frame[FEATURES] = frame[FEATURES].to(feature_type(frame[FEATURES], task))
             _add_own_names(frame, task)
-    for relation in (relation for graph in packed.graphs for relation in graph.relations):
-        if ID in relation.data:
-            relation.data[ID] = relation.data[ID].long()
     return _pyg_batch(packed) if task.batching.batch_format == "pyg" else _dgl_batch(packed, task)
 
 

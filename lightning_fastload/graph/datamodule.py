@@ -145,7 +145,7 @@ class GraphDataModule(BaseDataModule):
             dgl_sampler,
         )
         if task == "link":
-            self.sample_column = "link"  # type: ignore[misc]
+            self.sample_column = "link"
         self._stores: dict[str | None, GraphStore] = {}
         self._adopted_kind = "class"
 

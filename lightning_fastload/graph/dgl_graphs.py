@@ -80,7 +80,10 @@ def _for_kernels(relation: Relation) -> Relation:
     if relation.csc is not None and not len(relation.csc[2]):
         # Without explicit edge numbers, DGL's message passing fails wherever it reads data of edges, as GAT does.
         starts, sources, _ = relation.csc
-        return replace(relation, csc=[starts, sources, torch.arange(len(sources), device=sources.device)])
+        # torch would wake its threads for this, and they would then spin on the cores that sample.
+        count, device = len(sources), sources.device
+        numbers = as_tensor(np.arange(count, dtype=np.int64)) if sources.is_cpu else torch.arange(count, device=device)
+        return replace(relation, csc=[starts, sources, numbers])
     return relation
 
 

@@ -4,8 +4,10 @@ from typing import Any
 
 from llvmlite import ir
 from numba.core import cgutils, types
-from numba.extending import intrinsic
 
+from lightning_fastload.runtime.jit import intrinsic
+
+CACHE_LINE = 64
 LOOKAHEAD = 16
 """How many items ahead a loop over random addresses prefetches. Its misses then overlap instead of queueing."""
 
@@ -33,3 +35,34 @@ def copy_bytes(context: Any, target: Any, source: Any, count: Any) -> Any:
         cgutils.raw_memcpy(builder, target, source, arguments[2], 1)
 
     return types.void(types.int64, types.int64, types.int64), generate
+
+
+@intrinsic
+def stream_line(context: Any, target: Any, source: Any) -> Any:
+    """Copy one cache line to an aligned `target` past the caches, so that its old content is not read first."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        line = ir.VectorType(ir.IntType(64), CACHE_LINE // 8).as_pointer()
+        target, source = (builder.inttoptr(address, line) for address in arguments)
+        store = builder.store(builder.load(source, align=1), target, align=CACHE_LINE)
+        store.set_metadata("nontemporal", builder.module.add_metadata([_INT32(1)]))
+
+    return types.void(types.int64, types.int64), generate
+
+
+@intrinsic
+def fence(context: Any) -> Any:
+    """Make streamed lines visible to other cores and to devices."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        builder.fence("seq_cst")
+
+    return types.void(), generate
+
+
+@intrinsic
+def count_ones(context: Any, word: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.ctpop(arguments[0])
+
+    return types.int64(types.uint64), generate

@@ -26,6 +26,6 @@ class Hop(Generic[ArrayT]):
 @dataclass(frozen=True, eq=False)
 class Neighbourhood(Generic[ArrayT]):
     nodes: ArrayT
-    """The seeds, and then the other nodes in the order in which they were reached."""
+    """The seeds, and then hop by hop the nodes that were new, in ascending order."""
     hops: list[Hop[ArrayT]]
     """From the seeds outwards."""

@@ -96,6 +96,8 @@ def attach_data(batch: PackedBatch, tables: Tables, take: Callable[[Any, Tensor]
     for relation in (relation for graph in batch.graphs for relation in graph.relations):
         if (positions := relation.data.pop(ID, None)) is not None:
             relation.data |= {name: take(table, positions) for name, table in tables.edges[relation.kind].items()}
+            if ID in relation.data:
+                relation.data[ID] = relation.data[ID].long()
 
 
 def node_sides(batch: PackedBatch) -> list[tuple[dict[str, Frame], tuple[str, ...]]]:

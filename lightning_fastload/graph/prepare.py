@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -28,7 +29,7 @@ def prepare(raw: RawGraph, reading: Reading) -> Content:
             raise DataError(f"The edge type {kind} joins a node type that is not among {list(raw.nodes)}.")
         label = f" of type {kind}" if len(raw.edges) > 1 else ""
         for ends, end_type, name in ((each.src, kind[0], "source"), (each.dst, kind[2], "target")):
-            check_range(ends, raw.nodes[end_type].count, f"The {name} of edge {{}}{label}".format)
+            check_range(ends, raw.nodes[end_type].count, partial(_end_of_edge, name, label + each.hint))
 
     nodes = {kind: _nodes(each, reading) for kind, each in raw.nodes.items()}
     edges = {kind: _edges(each, reading) for kind, each in raw.edges.items()}
@@ -49,6 +50,10 @@ def prepare(raw: RawGraph, reading: Reading) -> Content:
         kept = edges[kind].kept
         edges[kind] = replace(edges[kind], kept=mask if kept is None else mask & kept)
     return Content(nodes, edges, seeds, class_names, raw.undirected)
+
+
+def _end_of_edge(end: str, more: str, edge: int) -> str:
+    return f"The {end} of edge {edge}{more}"
 
 
 def _nodes(raw: RawNodes, reading: Reading) -> Nodes:

@@ -11,12 +11,14 @@ import numpy as np
 from lightning_fastload.core.keys import derive_key
 from lightning_fastload.graph.adjacency import Adjacency, readable
 from lightning_fastload.graph.gather import Allocate
-from lightning_fastload.graph.intrinsics import LOOKAHEAD, prefetch
+from lightning_fastload.graph.intrinsics import LOOKAHEAD, count_ones, prefetch
 from lightning_fastload.graph.neighbourhood import Hop, Neighbourhood
-from lightning_fastload.runtime.jit import kernel
+from lightning_fastload.runtime.jit import kernel, lean_kernel
 
 _STRIDE = np.uint64(0x9E3779B97F4A7C15)
+_ONE = np.uint64(1)
 _MOST_COMPARED = 32
+_WORDS_PER_SORTED_NODE = 32  # Sorting one node costs about as much as scanning this many words of marks.
 _NO_WEIGHTS = readable(np.empty(0, np.float32))
 
 
@@ -59,14 +61,28 @@ def sample_neighbours(
             edges = _exclude(seeds, excluded, num_nodes, hop_starts, local, positions)
             local, positions = local[:edges], positions[:edges]
 
-        known, most = len(nodes), min(num_nodes, len(nodes) + edges)
-        grown = allocate((most,), np.int64)
-        grown[:known] = nodes
-        table = allocate((min(num_nodes, 1 << (2 * most).bit_length()),), np.int32)
-        nodes = grown[: _relabel(local, grown, known, table, len(table) == num_nodes)]
+        known = len(nodes)
+        nodes = _relabel(nodes, local, num_nodes, allocate)
         hops.append(Hop(hop_starts, local, positions, len(nodes)))
         first = known if once else 0
     return Neighbourhood(nodes, hops)
+
+
+def _relabel(nodes: np.ndarray, ends: np.ndarray, num_nodes: int, allocate: Allocate) -> np.ndarray:
+    """Append the new nodes among `ends` to `nodes`, and turn `ends` into indices into the result.
+
+    New nodes are appended in ascending order, so that the next hop and the gather sweep through memory.
+    """
+    known, words = len(nodes), num_nodes // 64 + 1
+    if words > _WORDS_PER_SORTED_NODE * (known + len(ends)):
+        grown = np.concatenate([nodes, np.setdiff1d(ends, nodes)])
+        order = grown.argsort()
+        ends[:] = order[grown.searchsorted(ends, sorter=order)]
+        return grown
+    most = min(num_nodes, known + len(ends))
+    grown, numbers = allocate((most,), np.int64), allocate((most,), np.int32)
+    grown[:known] = nodes
+    return grown[: _relabel_by_bits(ends, grown, known, allocate((words, 2), np.uint64), numbers)]
 
 
 def _exclude(
@@ -196,35 +212,35 @@ def _look_up(sources: np.ndarray, positions: np.ndarray, found: np.ndarray) -> N
         found[number] = sources[positions[number]]
 
 
-@kernel
-def _slot(node: int, size: int, dense: bool) -> int:
-    return node if dense else np.int64(np.uint64(node) * _STRIDE >> np.uint64(32)) & (size - 1)
+@lean_kernel
+def _rank(bits: np.ndarray, node: int) -> int:
+    """How many marked nodes are below this one."""
+    below = (_ONE << np.uint64(node & 63)) - _ONE
+    return np.int64(bits[node >> 6, 1]) + count_ones(bits[node >> 6, 0] & below)
 
 
 @kernel
-def _relabel(ends: np.ndarray, nodes: np.ndarray, known: int, table: np.ndarray, dense: bool) -> int:
-    """Turn `ends` into indices into `nodes`, appending the nodes that are new, and count the nodes.
-
-    `table` has a slot per node of the graph if `dense`. Otherwise it is a hash table whose size is a power of two, so
-    that the memory needed follows the batch and not the graph.
-    """
-    size, base = len(table), np.int64(table.ctypes.data)
-    for slot in range(size):
-        table[slot] = -1
+def _relabel_by_bits(ends: np.ndarray, nodes: np.ndarray, known: int, bits: np.ndarray, numbers: np.ndarray) -> int:
+    """A row of `bits` has a mark for each of 64 nodes, and the count of all marks before. That fits into the cache."""
+    bits[:, 0] = 0
+    for group in (nodes[:known], ends):
+        for node in group:
+            bits[node >> 6, 0] |= _ONE << np.uint64(node & 63)
+    total = 0
+    for row in range(len(bits)):
+        bits[row, 1] = total
+        total += count_ones(bits[row, 0])
+    numbers[:total] = -1
     for index in range(known):
-        slot = _slot(nodes[index], size, dense)
-        while table[slot] >= 0 and not dense:
-            slot = (slot + 1) & (size - 1)
-        table[slot] = index
-    for number in range(len(ends)):
-        if number + 2 * LOOKAHEAD < len(ends):
-            prefetch(base + _slot(ends[number + 2 * LOOKAHEAD], size, dense) * table.itemsize)
-        node = ends[number]
-        slot = _slot(node, size, dense)
-        while not dense and table[slot] >= 0 and nodes[table[slot]] != node:
-            slot = (slot + 1) & (size - 1)
-        if table[slot] < 0:
-            table[slot], nodes[known] = known, node
-            known += 1
-        ends[number] = table[slot]
+        numbers[_rank(bits, nodes[index])] = index
+    rank = 0
+    for row in range(len(bits)):
+        marks = bits[row, 0]
+        while marks:
+            if numbers[rank] < 0:
+                numbers[rank], nodes[known] = known, 64 * row + count_ones(~marks & (marks - _ONE))
+                known += 1
+            marks, rank = marks & (marks - _ONE), rank + 1
+    for index in range(len(ends)):
+        ends[index] = numbers[_rank(bits, ends[index])]
     return known

@@ -67,7 +67,8 @@ def _draw_uniform(states: Tensor, begins: Tensor, spare: Tensor, slots: Tensor, 
     """
     last, numbers = spare + slots, _numbers(slots)
     draws = torch.where(spare > 0, (_uniform(states, slots) * (last + 1)).long(), last)
-    taken = _first_occurrences(begins + draws) != numbers
+    ordered, order = (begins + draws).sort(stable=True)
+    taken = torch.zeros_like(order, dtype=torch.bool).index_copy_(0, order[1:], ordered[1:] == ordered[:-1])
     earlier = torch.where(draws >= spare, numbers - (last - draws), numbers)
     for _ in range((fanout - 1).bit_length()):
         taken, earlier = taken | taken[earlier], earlier[earlier]
@@ -93,10 +94,11 @@ def _is_allowed(ends: Tensor, targets: Tensor, seeds: Tensor, pairs: Tensor, num
 
 def _relabel(nodes: Tensor, ends: Tensor) -> tuple[Tensor, Tensor]:
     """`nodes` with the new ones among `ends` appended, and `ends` as indices into those."""
-    both = torch.cat([nodes, ends])
-    firsts = _first_occurrences(both)
-    is_new = firsts == _numbers(both)
-    return both[is_new], _running_total(is_new)[firsts[len(nodes) :]]
+    distinct, ranks = torch.cat([nodes, ends]).unique(return_inverse=True)
+    of_nodes, of_ends = ranks[: len(nodes)], ranks[len(nodes) :]
+    is_new = torch.ones_like(distinct, dtype=torch.bool).index_fill_(0, of_nodes, False)
+    numbers = (_running_total(is_new) + len(nodes)).index_copy_(0, of_nodes, _numbers(nodes))
+    return torch.cat([nodes, distinct[is_new]]), numbers[of_ends]
 
 
 def _runs(lengths: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -104,12 +106,6 @@ def _runs(lengths: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     starts = _running_total(lengths)
     owners = torch.repeat_interleave(lengths, output_size=int(starts[-1]))
     return starts, owners, _numbers(owners) - starts[owners]
-
-
-def _first_occurrences(values: Tensor) -> Tensor:
-    """Per value, the lowest index at which it occurs."""
-    ordered, order = values.sort(stable=True)
-    return torch.empty_like(order).scatter_(0, order, order[torch.searchsorted(ordered, ordered)])
 
 
 def _running_total(values: Tensor) -> Tensor:

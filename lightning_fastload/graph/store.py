@@ -97,6 +97,7 @@ class GraphStore:
             starts, sources, ids = sort_edges(
                 given,
                 added,
+                content.nodes[kind[0]].count,
                 content.nodes[kind[2]].count,
                 source_type=np.int64 if for_dgl else np.int32,
                 with_ids=keep_ids or bool(edges.data),

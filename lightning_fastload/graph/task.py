@@ -42,6 +42,11 @@ class GraphTask:
     def __len__(self) -> int:
         return sum(map(len, self.seeds.values()))
 
+    def rehearsal(self) -> PlannedBatch:
+        """A batch of one sample, to be made in set-up so that imports and compilation do not delay the first step."""
+        first = np.zeros(1, np.int64)
+        return PlannedBatch(0, 0, first, first.view(np.uint64), 0)
+
     def request(self, planned: PlannedBatch) -> Request:
         taken = take_seeds(self.seeds, planned.ids)
         order = np.concatenate([where for where, _ in taken.values()])

@@ -29,8 +29,8 @@ def refused(message, source=None, **options):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"src": [0, 60], "dst": [1, 2]}, r"src\[1\].*node id 60 is out of range"),
-        ({"src": [0, 1], "dst": [1, -1]}, r"dst\[1\].*node id -1 is out of range"),
+        ({"src": [0, 60], "dst": [1, 2]}, "source of edge 1 .*node id 60 is out of range"),
+        ({"src": [0, 1], "dst": [1, -1]}, "target of edge 1 .*node id -1 is out of range"),
         ({"src": [0, 1.5], "dst": [1, 2]}, r"src\[1\] is 1\.5, which is not an id"),
         ({"src": [0, 1], "dst": [1]}, "src has 2 entries and dst has 1"),
         ({"src": ["a"], "dst": ["b"]}, "Pass node_ids="),

@@ -7,7 +7,7 @@ import torch
 from scipy import stats
 
 from lightning_fastload import Graph, import_dgl
-from lightning_fastload.graph import adjacency
+from lightning_fastload.graph import adjacency, sampler
 from lightning_fastload.graph.adjacency import Adjacency, EdgeRun, sort_edges
 from lightning_fastload.graph.sampler import sample_neighbours
 from tests.graph.samples import BACKENDS, FORMATS, NODES, data_of, edge_set, hops_of, seeds_of, small_graph
@@ -108,28 +108,45 @@ def test_a_node_gets_the_same_neighbours_in_any_evaluation_batch():
     assert drawn(1) == drawn(4) == drawn(100)
 
 
-def test_relabelling_is_right_when_the_graph_is_far_larger_than_the_batch():
+def test_relabelling_by_marks_and_by_sorting_agree(monkeypatch):
     random = np.random.default_rng(1)
-    nodes = random.choice(200_000, 3000, replace=False)
-    src, dst = random.choice(nodes, (2, 30_000))
-    starts, sources, _ = sort_edges(EdgeRun(src, dst), [], 200_000, source_type=np.int32, with_ids=False, threads=1)
-    sampled = sample_neighbours(Adjacency(starts, sources, {}), nodes[:50], [4, 4, 4], 7)
-    assert len(set(sampled.nodes)) == len(sampled.nodes) > 1000
-    for hop in sampled.hops:
-        assert np.array_equal(sampled.nodes[hop.sources], sources[hop.positions])
+    nodes = np.r_[0, 199_999, random.choice(199_998, 3000, replace=False) + 1]
+    edges = EdgeRun(*random.choice(nodes, (2, 30_000)))
+    starts, sources, _ = sort_edges(edges, [], 200_000, 200_000, source_type=np.int32, with_ids=False, threads=1)
+    results = []
+    for words in (0, 10**6):
+        monkeypatch.setattr(sampler, "_WORDS_PER_SORTED_NODE", words)
+        sampled = sample_neighbours(Adjacency(starts, sources, {}), nodes[:50], [4, 4, 4], 7)
+        assert len(set(sampled.nodes)) == len(sampled.nodes) > 1000
+        for hop in sampled.hops:
+            assert np.array_equal(sampled.nodes[hop.sources], sources[hop.positions])
+        results.append(sampled.nodes.tolist())
+    assert results[0] == results[1]
 
 
 @pytest.mark.parametrize("threads", [1, 2, 5])
-def test_sorting_edges_is_stable_on_any_number_of_threads(threads, monkeypatch):
+@pytest.mark.parametrize(("num_src", "num_dst"), [(20, 22), (2**31 - 1, 4096), (2**26, 70_001)])
+def test_sorting_edges_is_stable_on_any_number_of_threads(threads, num_src, num_dst, monkeypatch):
     monkeypatch.setattr(adjacency, "_SMALLEST_SHARE", 10)
-    src, dst = np.random.default_rng(2).integers(20, size=(2, 5000))
+    random = np.random.default_rng(2)
+    src, dst = random.integers(num_src, size=200_000), random.integers(num_dst, size=200_000)
     kept = src % 3 > 0
     starts, sources, ids = sort_edges(
-        EdgeRun(src, dst, kept), [], 22, source_type=np.int32, with_ids=True, threads=threads
+        EdgeRun(src, dst, kept), [], num_src, num_dst, source_type=np.int32, with_ids=True, threads=threads
     )
     assert np.array_equal(ids, np.flatnonzero(kept)[np.argsort(dst[kept], kind="stable")])
     assert np.array_equal(sources, src[ids])
-    assert np.array_equal(np.diff(starts), np.bincount(dst[kept], minlength=22))
+    assert np.array_equal(starts, np.r_[0, np.bincount(dst[kept], minlength=num_dst).cumsum()])
+
+
+def test_added_edges_never_repeat_one_in_a_graph_of_many_buckets():
+    src, dst = np.random.default_rng(3).integers(90, size=(2, 5000)) * 111
+    starts, sources, _ = sort_edges(
+        EdgeRun(src, dst), [EdgeRun(dst, src)], 9880, 9880, source_type=np.int32, with_ids=True, threads=2
+    )
+    given = list(zip(src.tolist(), dst.tolist(), strict=True))
+    found = zip(sources.tolist(), np.arange(9880).repeat(np.diff(starts)).tolist(), strict=True)
+    assert sorted(found) == sorted([*given, *{edge[::-1] for edge in given} - set(given)])
 
 
 @pytest.mark.parametrize("backend", BACKENDS)

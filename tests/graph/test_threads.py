@@ -10,6 +10,7 @@ import pytest
 import torch
 
 from lightning_fastload import FastloadError
+from lightning_fastload.graph import gather
 from lightning_fastload.graph.backends import cpu
 from lightning_fastload.graph.buffers import BufferPool
 from lightning_fastload.graph.gather import gather_rows
@@ -77,3 +78,14 @@ def test_gathering_refuses_a_row_outside_the_table():
     for row in (-1, 5):
         with pytest.raises(IndexError):
             gather_rows(table, np.array([row]))
+
+
+@pytest.mark.parametrize("row_bytes", [63, 64, 65, 127, 400, 4099])
+def test_a_large_gather_is_exact_for_any_width_and_writes_nothing_beyond(row_bytes, monkeypatch):
+    monkeypatch.setattr(gather, "_SMALLEST_STREAMED_BYTES", 0)
+    random, memory = np.random.default_rng(0), np.zeros(200 * row_bytes, np.uint8)
+    table, rows = random.integers(1, 256, (50, row_bytes), np.uint8), random.integers(50, size=131)
+    aligned = memory[-memory.ctypes.data % 64 :]
+    result = gather_rows(table, rows, lambda shape, _: aligned[: np.prod(shape)].reshape(shape))
+    assert np.array_equal(result, table[rows])
+    assert np.count_nonzero(memory) == result.size

@@ -2,6 +2,7 @@
 
 import weakref
 from collections.abc import Callable, Generator, Iterator
+from itertools import repeat
 from typing import Any, ClassVar
 
 import numpy as np
@@ -60,6 +61,9 @@ class _DglBackend(Backend[GraphTask]):
         self._placed = store.shared_while_used((self.name, self.settings), lambda: self._place(adjacencies, tables))
         if not self.task.batching.prefetch_features:
             self._lazy = getattr(self._placed, "tables", tables).mapped(as_tensor)
+        # Jobs go to the workers in turn, so this waits for each of them.
+        for _ in self.run(repeat(self.task.rehearsal(), max(1, self.workers))):
+            pass
 
     def run(self, batches: Iterator[PlannedBatch]) -> Generator[Produced, None, None]:
         for planned in batches:

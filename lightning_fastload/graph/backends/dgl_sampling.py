@@ -47,17 +47,15 @@ class DglSampling:
         self._device = device
         self._batching = batching
         self._edge_weights = edge_weights
-        self._samplers: dict[str, Any] = {}
+        self._scratch: dict[str, Any] = {}
 
     def produce(
         self, request: Request, tables: Tables, take: Callable[[Any, Tensor], Tensor], timer: PhaseTimer
     ) -> PackedBatch:
         self._dgl.seed(derive_key(request.key, "dgl") >> 33)
         seeds = {kind: torch.from_numpy(nodes).to(self._device) for kind, nodes in request.seeds.items()}
-        arguments = [seeds if len(self.graph.ntypes) > 1 else next(iter(seeds.values()))]
-        if request.positive is not None:
-            arguments.append(self._edges_joining(request.positive, seeds))
-        result = self._sampler(request).sample(self.graph, *arguments)
+        excluded = None if request.positive is None else self._edges_joining(request.positive, seeds)
+        result = self._sample(seeds if len(self.graph.ntypes) > 1 else next(iter(seeds.values())), request, excluded)
         timer.lap("sample")
         graphs, hop_sizes = self._packed(result, seeds), None
         if self._batching.batch_format == "pyg" and graphs[0].dst is not None:
@@ -69,15 +67,20 @@ class DglSampling:
         timer.lap("gather")
         return packed
 
-    def _sampler(self, request: Request) -> Any:
+    def _sample(self, seeds: Any, request: Request, excluded: Any) -> Any:
         if request.fanouts == ():
-            return self._batching.dgl_sampler
-        if (name := repr(request.fanouts)) not in self._samplers:
-            # With a fanout of 0, DGL's fused sampling loses the nodes that it was asked about.
-            self._samplers[name] = self._dgl.dataloading.NeighborSampler(
-                list(request.fanouts), prob=self._edge_weights, fused=not any(map(_has_zero, request.fanouts))
-            )
-        return self._samplers[name]
+            return self._batching.dgl_sampler.sample(self.graph, seeds, *([] if excluded is None else [excluded]))
+        # With a fanout of 0, DGL's fused sampling loses the nodes that it was asked about.
+        if self._device.type != "cpu" or any(map(_has_zero, request.fanouts)):
+            sampler = self._dgl.dataloading.NeighborSampler(list(request.fanouts), prob=self._edge_weights, fused=False)
+            return sampler.sample(self.graph, seeds, excluded)
+        # NeighborSampler takes this path only with several threads, but it is a fifth quicker on a worker's one too.
+        nodes, blocks = seeds, []
+        for fanout in reversed(request.fanouts):
+            options = {"prob": self._edge_weights, "exclude_edges": excluded, "mapping": self._scratch}
+            blocks.append(self.graph.sample_neighbors_fused(nodes, fanout, **options))
+            nodes = blocks[-1].srcdata[ID]
+        return nodes, seeds, blocks[::-1]
 
     def _edges_joining(self, links: Mapping[EdgeType, Any], seeds: Mapping[str, Tensor]) -> Any:
         """The ids of all edges between the two nodes of any link, in either direction and of any type."""

@@ -64,9 +64,7 @@ class OwnSamplerBackend(Backend[GraphTask], Generic[ArrayT]):
         shared = self.task.store.shared_while_used
         self._buffers = shared(("buffers", self.settings), lambda: buffer_pool(self.settings))
         self._threads = ThreadedProducer(self.settings, self.workers)
-        # Compile or load the kernels now, so that their cost is reported as set-up.
-        first = np.zeros(1, np.int64)
-        self._produce(PlannedBatch(0, 0, first, first.view(np.uint64), 0), "")
+        self._produce(self.task.rehearsal(), "")
 
     def run(self, batches: Iterator[PlannedBatch]) -> Generator[Produced, None, None]:
         assert self._threads is not None

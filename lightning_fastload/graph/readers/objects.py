@@ -136,11 +136,11 @@ def _read_arrays(graph: Graph) -> RawGraph:
     else:
         ids, count = numbered_or_named(src, dst)
     index = None if ids is None else index_of(ids, lambda at: f"node_ids[{at}]")
-    if index is not None or hint:
-        src = rows_of(src, count, index, lambda at: f"src[{at}]{hint}")
-        dst = rows_of(dst, count, index, lambda at: f"dst[{at}]{hint}")
+    if index is not None or object in (src.dtype, dst.dtype):
+        src = rows_of(src, count, index, lambda at: f"src[{at}]")
+        dst = rows_of(dst, count, index, lambda at: f"dst[{at}]")
     split = {name: getattr(graph, name) for name in SPLITS if getattr(graph, name) is not None}
-    edges = RawEdges(src, dst, Columns(graph.edge_data))
+    edges = RawEdges(src, dst, Columns(graph.edge_data), hint)
     return RawGraph({NODES: RawNodes(count, columns, index)}, {EDGES: edges}, split)
 
 

@@ -70,6 +70,8 @@ class RawEdges:
     """Row numbers, not yet known to be in range."""
     dst: np.ndarray
     columns: Columns
+    hint: str = ""
+    """Added to the message about an end that is out of range."""
 
 
 @dataclass(eq=False)
