@@ -1,5 +1,6 @@
 """The DataModule for images."""
 
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Literal
@@ -7,7 +8,7 @@ from typing import Any, Literal
 import numpy as np
 import torch
 
-from lightning_fastload.core.errors import ConfigError
+from lightning_fastload.core.errors import ConfigError, FastloadWarning
 from lightning_fastload.image.cache.fill import Filling, fill_caches
 from lightning_fastload.image.cache.options import ImageCache
 from lightning_fastload.image.encoded import SUFFIXES
@@ -15,7 +16,7 @@ from lightning_fastload.image.recipe import ImageRecipe
 from lightning_fastload.image.recipe_datamodule import RecipeDataModule, Source
 from lightning_fastload.image.task import ImageTask
 
-_AUGMENTATIONS = ("color_jitter", "auto_augment", "re_prob", "mixup", "cutmix")
+_AUGMENTATIONS = ("vflip", "color_jitter", "auto_augment", "re_prob", "mixup", "cutmix")
 
 
 class ImageDataModule(RecipeDataModule):
@@ -82,12 +83,26 @@ class ImageDataModule(RecipeDataModule):
         for name in _AUGMENTATIONS:
             if transform is not None and getattr(self.recipe, name):
                 raise ConfigError(f"transform= replaces the recipe in training, so its {name} would have no effect.")
+        if transform is not None and eval_transform is not None and self.recipe != ImageRecipe(exif=self.recipe.exif):
+            raise ConfigError("transform= and eval_transform= together replace the recipe, of which only exif applies.")
         self.transform = transform
         self.eval_transform = eval_transform
         if cache is not None and not isinstance(cache, ImageCache):
             raise ConfigError(f'cache must be an ImageCache, such as ImageCache("tiled"), not {cache!r}.')
         if cache is not None and cache.format == "tiled" and transform is not None:
             raise ConfigError("transform= needs whole images, so a 'tiled' cache cannot help it. Use 'raw' or 'jpeg'.")
+        if (
+            cache is not None
+            and cache.format != "tiled"
+            and transform is None
+            and cache.short_side < min(self.recipe.shape)
+        ):
+            warnings.warn(
+                f"The cache's short_side={cache.short_side} is below the recipe's size, so every training crop is "
+                "enlarged from fewer pixels. Raise short_side.",
+                FastloadWarning,
+                stacklevel=2,
+            )
         self.cache = cache
 
     def fill_cache(self, progress: bool = True) -> dict[str, Filling]:
@@ -101,6 +116,12 @@ class ImageDataModule(RecipeDataModule):
     def _task(self, split: str) -> ImageTask:
         transform = self.transform if split == "train" else self.eval_transform
         return replace(super()._task(split), transform=transform, cache=self.cache)
+
+    def _makes_own_batches(self) -> bool:
+        return self.transform is None and self.eval_transform is None
+
+    def _variant(self) -> object:
+        return self.recipe, self.transform, self.eval_transform, self.cache
 
     def _experiment(self) -> dict[str, Any]:
         return super()._experiment() | {"cache": "none" if self.cache is None else self.cache.pixel_settings}

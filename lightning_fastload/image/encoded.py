@@ -8,7 +8,7 @@ from functools import cache
 from typing import NamedTuple
 
 import numpy as np
-from PIL import Image, UnidentifiedImageError
+from PIL import Image, ImageFile, UnidentifiedImageError
 
 from lightning_fastload.core.errors import BadFileError
 from lightning_fastload.image.jpeg.header import JpegHeader, Marks, exif_orientation, parse_jpeg_header
@@ -97,6 +97,8 @@ def our_pixel_limit() -> Iterator[None]:
 
 @contextmanager
 def _opened(path: str, data: bytes) -> Iterator[Image.Image]:
+    # Scripts often set this, but only the training process would then accept half a file.
+    lenient, ImageFile.LOAD_TRUNCATED_IMAGES = ImageFile.LOAD_TRUNCATED_IMAGES, False
     try:
         with our_pixel_limit(), warnings.catch_warnings():
             warnings.simplefilter("ignore")  # They concern metadata that we do not use, and name no file.
@@ -109,6 +111,8 @@ def _opened(path: str, data: bytes) -> Iterator[Image.Image]:
         raise
     except Exception as error:  # Pillow's plugins raise nearly every built-in type for damaged input.
         raise BadFileError(path, str(error) or type(error).__name__) from error
+    finally:
+        ImageFile.LOAD_TRUNCATED_IMAGES = lenient
 
 
 @cache
@@ -120,7 +124,9 @@ def _available_formats() -> list[str]:
 def _to_rgb(image: Image.Image) -> Image.Image:
     if image.mode.startswith("I"):
         # Pillow's own conversion would clip 16-bit values at 255.
-        image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
+        values = np.asarray(image).clip(0, 65535)
+        bytes_in_int32 = (image.format, image.mode) == ("TIFF", "I") and values.max() <= 255
+        image = Image.fromarray((values if bytes_in_int32 else values >> 8).astype(np.uint8))
     elif image.mode == "F":
         values = np.nan_to_num(np.asarray(image))
         image = Image.fromarray((values * (255 if values.max() <= 1 else 1)).round().clip(0, 255).astype(np.uint8))

@@ -104,8 +104,8 @@ def _shift_hue(images: Tensor, turns: Tensor) -> Tensor:
 def _warp(images: Tensor, matrices: Tensor, bicubic: bool, fill: Tensor) -> Tensor:
     count, height, width, _ = images.shape
     a, b, c, d, e, f = matrices.T.reshape(6, count, 1, 1)
-    x = torch.arange(width, device=images.device) + 0.5
-    y = torch.arange(height, device=images.device)[:, None] + 0.5
+    x = torch.arange(width, dtype=torch.float32, device=images.device) + 0.5
+    y = torch.arange(height, dtype=torch.float32, device=images.device)[:, None] + 0.5
     across, down = a * x + b * y + c, d * x + e * y + f
     inside = (across >= 0) & (across < width) & (down >= 0) & (down < height)
     # By hand, because grid_sample's cubic is not the one that Pillow warps with.

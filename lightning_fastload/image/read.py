@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from lightning_fastload.core.errors import BadFileError, DataError
-from lightning_fastload.core.keys import derive_key
 from lightning_fastload.core.plan import PlannedBatch
 from lightning_fastload.image.crops import Crop, draw_crops
 from lightning_fastload.image.draws import Draws
@@ -113,7 +112,7 @@ class ImageProducer:
 
     def _substitute(self, key: np.ndarray, job: Job, reading: Reading, render: Render) -> None:
         for attempt in range(_MOST_SUBSTITUTES):
-            sample_id = derive_key(int(key[0]), "substitute", attempt) % len(self.task)
+            sample_id = self.task.substitute_for(int(key[0]), attempt)
             (group,) = self._fetch([sample_id], job)
             if self._add(sample_id, group[0], self._crops(group, key)[0], job, reading, render):
                 return

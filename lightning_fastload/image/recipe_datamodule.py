@@ -64,6 +64,8 @@ class RecipeDataModule(BaseDataModule):
         self.on_error = check_choice("on_error", on_error, ("raise", "skip"))
         if max_skip_fraction is not None:
             check_number("max_skip_fraction", max_skip_fraction, 0, 1)
+            if on_error != "skip":
+                raise ConfigError('max_skip_fraction has no effect without on_error="skip".')
         self.max_skip_fraction = max_skip_fraction
         if isinstance(sample_weights, str):
             check_choice("sample_weights, unless it is an array,", sample_weights, ("balanced",))
@@ -97,6 +99,10 @@ class RecipeDataModule(BaseDataModule):
             raise ConfigError("sample_weights='balanced' needs exactly one class per sample. Pass an array instead.")
         return balanced_weights(targets)
 
+    @cached_property
+    def _cumulative_weights(self) -> np.ndarray | None:
+        return None if self._weights is None else np.cumsum(self._weights)
+
     def _splits(self) -> Collection[str]:
         return self._index.catalog.splits.keys()
 
@@ -104,7 +110,15 @@ class RecipeDataModule(BaseDataModule):
         samples, training = self._index.catalog.splits[split], split == "train"
         if training and self.recipe.mixes and samples.targets.ndim == 1 and (samples.targets == UNLABELLED).any():
             raise ConfigError("mixup and cutmix mix the targets too, but the train split has unlabelled samples.")
-        return ImageTask(samples, self.recipe, training, self.num_classes, self.on_error == "skip")
+        skips = self.on_error == "skip"
+        weights = self._cumulative_weights if training and skips else None
+        return ImageTask(samples, self.recipe, training, self.num_classes, skips, cumulative_weights=weights)
+
+    def _makes_own_batches(self) -> bool:
+        return True
+
+    def _variant(self) -> object:
+        return self.recipe
 
     def _fingerprint(self, split: str) -> str:
         return self._index.catalog.splits[split].fingerprint

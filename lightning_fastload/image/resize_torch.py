@@ -65,7 +65,7 @@ def _weights(axis: Tensor, outputs: int, inputs: int) -> tuple[Tensor, Tensor]:
     inside = (place >= 0) & (place < length)
     scale = (end - start) / length
     centre = start + (torch.where(flipped > 0, length - 1 - place, place) + 0.5) * scale
-    source = torch.arange(inputs, device=axis.device) + 0.5
+    source = torch.arange(inputs, dtype=axis.dtype, device=axis.device) + 0.5  # The default type may be bfloat16.
     distance = ((source - centre) / scale.clamp(min=1)).abs_()
     near = (1.5 * distance - 2.5) * distance * distance + 1
     far = ((2.5 - 0.5 * distance) * distance - 4) * distance + 2

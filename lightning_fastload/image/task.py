@@ -4,7 +4,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from lightning_fastload.core.errors import ConfigError
+from lightning_fastload.core.keys import derive_key
 from lightning_fastload.image.cache.options import ImageCache
 from lightning_fastload.image.recipe import ImageRecipe
 from lightning_fastload.sources.catalog import Split
@@ -20,9 +23,18 @@ class ImageTask:
     transform: Callable[[Any], Any] | None = None
     """The user's own, in place of the recipe."""
     cache: ImageCache | None = None
+    cumulative_weights: np.ndarray | None = None
+    """Of weighted sampling, which a substitute must respect too."""
 
     def __len__(self) -> int:
         return len(self.split)
+
+    def substitute_for(self, key: int, attempt: int) -> int:
+        """The sample to try in place of a bad one."""
+        draw, cumulative = derive_key(key, "substitute", attempt), self.cumulative_weights
+        if cumulative is None:
+            return draw % len(self)
+        return int(cumulative.searchsorted((draw >> 11) * 2.0**-53 * cumulative[-1], "right"))
 
     def refuse_transform(self, backend: str) -> None:
         if self.transform is not None:

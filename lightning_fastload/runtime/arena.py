@@ -9,7 +9,7 @@ import mmap
 import os
 import tempfile
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cache
 from typing import Any
 
@@ -21,6 +21,7 @@ from lightning_fastload.core.errors import WorkerError
 Bytes = NDArray[np.uint8]
 
 REGION_ALIGNMENT = 1 << 16
+_PUNCH_HOLE = 0x03  # FALLOC_FL_PUNCH_HOLE, with the FALLOC_FL_KEEP_SIZE that it requires.
 
 
 def round_up(number: int, multiple: int) -> int:
@@ -91,14 +92,14 @@ class Arena:
         # An outer object, so that what callers do on release happens while the pages are still mapped.
         return Memory(address, nbytes, owner=mapped)
 
-    def close(self) -> None:
+    def close(self, kept: Iterable[tuple[int, int]] = ()) -> None:
+        """Free every page outside the `kept` offsets and sizes. One mapping would otherwise keep the whole file."""
+        start = 0
+        for offset, nbytes in [*sorted(kept), (self._size, 0)]:
+            if offset > start and hasattr(_libc(), "fallocate"):
+                _libc().fallocate(self.descriptor, _PUNCH_HOLE, ctypes.c_int64(start), ctypes.c_int64(offset - start))
+            start = offset + nbytes
         os.close(self.descriptor)
-
-
-def discard_pages(address: int, nbytes: int) -> None:
-    """Give a shared mapping's pages back to the system, even while the arena stays open elsewhere."""
-    if hasattr(mmap, "MADV_REMOVE"):
-        _libc().madvise(address, nbytes, mmap.MADV_REMOVE)
 
 
 def _in_process(pid: int, action: Callable[..., object], *arguments: object) -> None:
@@ -122,5 +123,4 @@ def _libc() -> ctypes.CDLL:
     libc.mmap.restype = pointer
     libc.mmap.argtypes = [pointer, size, integer, integer, integer, ctypes.c_int64]
     libc.munmap.argtypes = [pointer, size]
-    libc.madvise.argtypes = [pointer, size, integer]
     return libc

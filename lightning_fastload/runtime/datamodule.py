@@ -20,7 +20,7 @@ from lightning_fastload.core.log import log
 from lightning_fastload.core.plan import Plan
 from lightning_fastload.runtime import limits, placement
 from lightning_fastload.runtime.feed import Feed
-from lightning_fastload.runtime.loader import Loader
+from lightning_fastload.runtime.loader import Loader, Passes
 from lightning_fastload.runtime.resume import Cursor
 from lightning_fastload.runtime.settings import WORKER_TIMEOUT_S, Settings
 from lightning_fastload.runtime.skips import SkipLedger
@@ -94,7 +94,9 @@ class BaseDataModule(LightningDataModule, ABC):
         """The backend in use, once the DataModule is set up."""
         self._settings: Settings | None = None
         self._feeds: dict[str, Feed] = {}
+        self._variants: dict[str, object] = {}
         self._cursor = Cursor()
+        self._passes: dict[str, Passes] = {}
         self._undo = ExitStack()  # Of what `setup` changed on the Trainer.
         self._unreported_setup_s = 0.0
 
@@ -138,6 +140,14 @@ class BaseDataModule(LightningDataModule, ABC):
         """Further options that decide what training sees, as plain values. Ranks and resumed runs compare them."""
         return {}
 
+    def _makes_own_batches(self) -> bool:
+        """False if the user's code decides what a batch holds."""
+        return False
+
+    def _variant(self) -> object:
+        """The options that a user may change between loaders, as progressive resizing does."""
+        return None
+
     def _add_split(self, split: str) -> bool:
         """Make a split that the source does not name, if there is an obvious one."""
         return False
@@ -169,7 +179,7 @@ class BaseDataModule(LightningDataModule, ABC):
             if stage == "fit" and "val" in self._splits():
                 splits.append("val")
                 self._feed("val")
-            elif stage == "fit" and trainer is not None:
+            elif stage == "fit" and trainer is not None and type(self).val_dataloader is BaseDataModule.val_dataloader:
                 log.info("%s: the source has no val split, so this run does not validate", type(self).__name__)
                 self._undo.callback(setattr, trainer, "limit_val_batches", trainer.limit_val_batches)
                 trainer.limit_val_batches = 0
@@ -264,7 +274,10 @@ class BaseDataModule(LightningDataModule, ABC):
             return Plan(size, self.eval_batch_size or self.batch_size, **shared)
         frozen = getattr(trainer, "overfit_batches", 0) > 0
         shared |= {"shuffle": self.shuffle, "drop_last": self.drop_last, "frozen": frozen} | self._sampling()
-        return Plan(size, self.batch_size, training=True, **shared)
+        plan = Plan(size, self.batch_size, training=True, **shared)
+        if plan.repeats > 1 and not plan.shuffle and plan.weights is None:
+            raise ConfigError(f"repeats={plan.repeats} with shuffle=False would never get past the first samples.")
+        return plan
 
     def _describe(self, splits: list[str]) -> dict[str, Any]:
         description: dict[str, Any] = {"seed": self._resolved_seed()}
@@ -277,6 +290,8 @@ class BaseDataModule(LightningDataModule, ABC):
         return description
 
     def _loader(self, split: str) -> Loader:
+        if split in self._feeds and self._variants[split] != self._variant():
+            self._feeds.pop(split).close()
         self._feed(split)
         plan = self._plan(split)
         if len(plan) == 0:
@@ -292,7 +307,9 @@ class BaseDataModule(LightningDataModule, ABC):
                 FastloadWarning,
                 stacklevel=3,
             )
-        return Loader(self._task(split), plan, partial(self._feed, split), self._locate)
+        return Loader(
+            self._task(split), plan, partial(self._feed, split), self._locate, self._passes.setdefault(split, Passes())
+        )
 
     def _feed(self, split: str) -> Feed:
         if split in self._feeds:
@@ -316,6 +333,7 @@ class BaseDataModule(LightningDataModule, ABC):
             raise
         feed.telemetry.setup_s = perf_counter() - started + earlier_s
         self._feeds[split], self._unreported_setup_s = feed, 0.0
+        self._variants[split] = self._variant()
         return feed
 
     def _resolve(self) -> tuple[str, Settings]:
@@ -343,6 +361,7 @@ class BaseDataModule(LightningDataModule, ABC):
                 worker_timeout=self.worker_timeout,
                 local_rank=ranks.local_rank,
                 local_ranks=ranks.local_ranks,
+                pins_in_place=self._makes_own_batches(),
                 worker_cpus=placement.find_worker_cpus(workers, ranks, device, trainer) if self.pin_workers else [],
             )
         return self.resolved_backend, self._settings

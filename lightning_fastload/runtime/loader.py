@@ -1,6 +1,7 @@
 """The one loader class that Lightning sees, for every kind of data."""
 
 from collections.abc import Callable, Iterator, Mapping, Sized
+from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any
 
@@ -11,10 +12,18 @@ from lightning_fastload.runtime.feed import Delivery, Feed, Position
 from lightning_fastload.runtime.state import STATE_VERSION, check_state_version
 
 
+@dataclass
+class Passes:
+    """Shared by the loaders of one split, so that a new loader does not replay the first epoch."""
+
+    next_epoch: int = 0
+
+
 class Loader:
     """Iterates one split in the order of a plan. Making one, or an iterator of one, starts no work.
 
-    Until `set_epoch` is called, each completed pass moves on to the next epoch, as a shuffling DataLoader does.
+    Until `set_epoch` is called, each pass is a new epoch, as with a shuffling DataLoader. Among several ranks only
+    completed passes count, because one rank alone may peek at a batch.
 
     Args:
         feed: Returns the split's feed, starting it again if the DataModule was torn down.
@@ -27,6 +36,7 @@ class Loader:
         plan: Plan,
         feed: Callable[[], Feed],
         locate: Callable[["Loader"], tuple[int, int, int] | None],
+        passes: Passes,
     ) -> None:
         self.dataset = dataset
         self.plan = plan
@@ -35,7 +45,8 @@ class Loader:
         self.batch_sampler = SimpleNamespace(sampler=SimpleNamespace(set_epoch=self.set_epoch))
         self._feed = feed
         self._locate = locate
-        self._epoch = 0
+        self._passes = passes
+        self._epoch = passes.next_epoch
         self._epoch_is_set = False
         self._step = 0
         self._resuming = False
@@ -68,7 +79,7 @@ class Loader:
 
     def __iter__(self) -> Iterator[Any]:
         # A generator, because Lightning calls iter() early and more than once: the position is read at the first next.
-        epoch, start, stop = self._locate(self) or (self._epoch, self._step if self._resuming else 0, len(self))
+        epoch, start, stop = self._locate(self) or self._own_position()
         self._epoch, self._resuming = epoch, False
         self._feed().skips.begin(epoch, -(-self.plan.size // self.plan.world_size))
         for step in range(start, len(self)):
@@ -83,6 +94,12 @@ class Loader:
         check_state_version(state)
         self._epoch, self._step, self._resuming = state["epoch"], state["step"], True
 
+    def _own_position(self) -> tuple[int, int, int]:
+        epoch = self._epoch if self._epoch_is_set or self._resuming else self._passes.next_epoch
+        if not self._epoch_is_set:
+            self._passes.next_epoch = epoch + (self.plan.world_size == 1)
+        return epoch, self._step if self._resuming else 0, len(self)
+
     def _take(self, epoch: int, step: int, stop: int) -> Any:
         feed = self._feed()
         batch, self.latest = feed.take(Position(self.plan, self.plan.canonical_epoch(epoch), step, stop))
@@ -91,5 +108,5 @@ class Loader:
         if self._step == stop:
             feed.skips.report()
         if self._step == len(self) and not self._epoch_is_set:
-            self._epoch, self._step = epoch + 1, 0
+            self._epoch, self._step, self._passes.next_epoch = epoch + 1, 0, epoch + 1
         return batch

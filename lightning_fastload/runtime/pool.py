@@ -72,7 +72,7 @@ class WorkerPool:
         self._by_descriptor: dict[int, int] = {}
         self._processes: dict[int, WorkerProcess] = {}
         self._next_worker = 0
-        self.close = weakref.finalize(self, _shut_down, os.getpid(), self._processes, self._slots, self._arena)
+        self.close = weakref.finalize(self, _shut_down, os.getpid(), self._processes, self._slots)
         for worker in range(size):
             self._start(worker)
 
@@ -215,10 +215,9 @@ class WorkerPool:
             warnings.warn(f"{fate}. It was replaced, and its batches are redone.", FastloadWarning, stacklevel=2)
 
 
-def _shut_down(owner: int, processes: dict[int, WorkerProcess], slots: Slots, arena: Arena) -> None:
+def _shut_down(owner: int, processes: dict[int, WorkerProcess], slots: Slots) -> None:
     if os.getpid() != owner:
         return
     while processes:
         processes.popitem()[1].stop()
     slots.close()
-    arena.close()

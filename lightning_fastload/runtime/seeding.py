@@ -17,8 +17,12 @@ class GlobalSeeds:
     def __init__(self) -> None:
         self._pipelines: list[Any] | None = None
 
-    def __getstate__(self) -> dict[str, None]:
-        return {"_pipelines": None}
+    def __getstate__(self) -> tuple[torch.dtype]:
+        return (torch.get_default_dtype(),)
+
+    def __setstate__(self, state: tuple[torch.dtype]) -> None:
+        torch.set_default_dtype(*state)  # A forked worker would inherit it.
+        self._pipelines = None
 
     @contextmanager
     def borrowed(self) -> Iterator[None]:

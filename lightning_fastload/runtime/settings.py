@@ -34,6 +34,8 @@ class Settings:
     local_ranks: int = 1
     worker_cpus: list[tuple[int, ...]] = field(default_factory=list)
     """The CPUs that each worker is to stay on. Empty unless the user asked for pinning."""
+    pins_in_place: bool = False
+    """Whether the workers' buffers are pinned, which is safe only if the loader makes every copy from them."""
     on_close: list[Callable[[], None]] = field(default_factory=list)
     _pool: WorkerPool | None = None
 
@@ -46,7 +48,7 @@ class Settings:
     def pool(self) -> WorkerPool:
         """The worker processes, started on first use."""
         if self._pool is None:
-            pin = partial(pin_in_place, device=self.device) if self.pin_memory else None
+            pin = partial(pin_in_place, device=self.device) if self.pin_memory and self.pins_in_place else None
             self._pool = WorkerPool(self.workers, self.worker_timeout, pin, self.worker_cpus)
         return self._pool
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from lightning_fastload.runtime import protocol
-from lightning_fastload.runtime.arena import Arena, Bytes, Memory, discard_pages
+from lightning_fastload.runtime.arena import Arena, Bytes, Memory
 
 # A training loop holds two or three batches at a time. Whoever holds more gets copies, which keeps the pool bounded.
 MOST_LEASES = 6
@@ -57,13 +57,11 @@ class Slots:
         return lease.bytes()
 
     def close(self) -> None:
-        """Free the memory of all slots that nobody holds; a kept batch would otherwise keep the whole arena."""
+        """Close the arena, of which only the batches that somebody still holds remain."""
         self._collect_returned()
-        for slot in self._free:
-            if slot.memory is not None:
-                slot.memory.on_release(discard_pages, slot.memory.address, slot.memory.nbytes)
         for slot in (*self._free, *self._leased):
             slot.memory = None
+        self._arena.close((slot.offset, protocol.SLOT_BYTES) for slot in self._leased)
 
     def _collect_returned(self) -> None:
         while self._returned:

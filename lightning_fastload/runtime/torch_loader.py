@@ -7,13 +7,13 @@ from functools import partial
 from typing import Any
 
 import torch
-from lightning_utilities.core.apply_func import apply_to_collection
 from torch.utils.data import DataLoader, Dataset, get_worker_info
 
 from lightning_fastload.core.errors import ConfigError, FastloadError, WorkerError
 from lightning_fastload.core.plan import PlannedBatch
 from lightning_fastload.core.spans import MAIN_LANE
 from lightning_fastload.runtime.job import Job, Producer, Results, produce
+from lightning_fastload.runtime.nested import map_movable
 from lightning_fastload.runtime.pickling import SMALLEST_SHARED_BYTES
 from lightning_fastload.runtime.settings import Settings
 
@@ -40,7 +40,7 @@ class _Batches(Dataset[Any]):
 
     def _check_shared_memory(self, result: Any) -> None:
         sizes: list[int] = []
-        apply_to_collection(result, torch.Tensor, lambda t: sizes.append(t.numel() * t.itemsize), allow_frozen=True)
+        map_movable(result, lambda item: _note_size(item, sizes))
         needed = sum(sizes) * self._batches_in_memory
         if needed > self._free_bytes:
             raise ConfigError(
@@ -85,7 +85,7 @@ class TorchPrefetcher:
             if isinstance(item, FastloadError):
                 raise item
             planned, result, span = item
-            yield planned, apply_to_collection(result, torch.Tensor, _own_if_small, allow_frozen=True), span
+            yield planned, map_movable(result, _own_if_small), span
 
     def worker_pids(self) -> list[int]:
         return [process.pid for process in getattr(self._iterator, "_workers", ())]
@@ -111,7 +111,12 @@ def _unchanged(item: Any) -> Any:
     return item
 
 
-def _own_if_small(tensor: torch.Tensor) -> torch.Tensor:
+def _note_size(item: Any, sizes: list[int]) -> Any:
+    sizes.append(item.nbytes if isinstance(item, torch.Tensor) else 0)
+    return item
+
+
+def _own_if_small(tensor: Any) -> Any:
     """Each tensor from a worker holds a file descriptor, so keeping many labels would exhaust them."""
-    small = tensor.layout == torch.strided and tensor.nbytes < SMALLEST_SHARED_BYTES
+    small = isinstance(tensor, torch.Tensor) and tensor.nbytes < SMALLEST_SHARED_BYTES
     return tensor.clone() if small and tensor.is_cpu and tensor.is_shared() else tensor

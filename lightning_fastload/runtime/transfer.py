@@ -3,23 +3,14 @@
 from collections import deque
 from contextlib import AbstractContextManager, nullcontext
 from time import perf_counter
-from typing import Any, Protocol, runtime_checkable
+from typing import Any
 
 import torch
-from lightning_utilities.core.apply_func import apply_to_collection
 
 from lightning_fastload.core.spans import CopySpan
 from lightning_fastload.runtime.events import EventPool, Mark
+from lightning_fastload.runtime.nested import map_movable
 from lightning_fastload.runtime.settings import Settings
-
-
-@runtime_checkable
-class _StreamAware(Protocol):
-    """Tensors, DGL graphs and PyG data. Anything else is left for Lightning to move on the training stream."""
-
-    def to(self, *args: Any, **kwargs: Any) -> Any: ...
-
-    def record_stream(self, stream: Any) -> Any: ...
 
 
 class Transfer:
@@ -37,7 +28,7 @@ class Transfer:
 
     def copy(self, payload: Any) -> tuple[Any, CopySpan | None]:
         if self._device.type != "cpu":
-            payload = _apply(payload, lambda item: item.to(self._device))
+            payload = map_movable(payload, lambda item: item.to(self._device))
         return payload, None
 
     def seal(self) -> Mark | None:
@@ -76,21 +67,21 @@ class CudaTransfer(Transfer):
             if isinstance(item, torch.Tensor):
                 if not item.is_cpu:
                     return item
-                if self._pin_memory and item.layout == torch.strided:
+                if self._pin_memory:
                     item = item.pin_memory()  # A tensor in a buffer that is pinned in place comes back as it is.
             sources.append(item)
             return item
 
-        payload = _apply(payload, stage)
+        payload = map_movable(payload, stage)
         if not sources:
             return payload, None
         stream = torch.cuda.current_stream(self._device)
         issued, start = perf_counter(), self._events.mark(stream)
-        payload = _apply(payload, lambda item: item.to(self._device, non_blocking=True))
+        payload = map_movable(payload, lambda item: item.to(self._device, non_blocking=True))
         end = self._events.mark(stream)
         # Holding the sources holds their buffer's lease, so no worker overwrites it during the copy.
         self._copying.append((end, sources))
-        tensors = [item for item in sources if isinstance(item, torch.Tensor) and item.layout == torch.strided]
+        tensors = [item for item in sources if isinstance(item, torch.Tensor)]
         pinned_bytes = sum(tensor.nbytes for tensor in tensors if tensor.is_pinned())
         return payload, CopySpan(issued, sum(tensor.nbytes for tensor in tensors), pinned_bytes, start, end)
 
@@ -109,7 +100,7 @@ class CudaTransfer(Transfer):
                 item.record_stream(consumer)
             return item
 
-        _apply(batch, record)
+        map_movable(batch, record)
 
     def close(self) -> None:
         while self._copying:
@@ -119,7 +110,3 @@ class CudaTransfer(Transfer):
 
 def transfer_for(settings: Settings) -> Transfer:
     return CudaTransfer(settings) if settings.device.type == "cuda" else Transfer(settings.device)
-
-
-def _apply(nested: Any, function: Any) -> Any:
-    return apply_to_collection(nested, _StreamAware, function, allow_frozen=True)

@@ -6,9 +6,10 @@ import zlib
 
 import pytest
 import torch
+from PIL import ImageFile
 
 from lightning_fastload import FastloadError, ImageDataModule, ImageRecipe
-from tests.support.images import IMAGE_BACKENDS, grey_level_errors, joined, load_all, photo
+from tests.support.images import IMAGE_BACKENDS, grey_level_errors, joined, load_all, photo, write_photos
 from tests.support.trainers import device_for
 
 SMALL = ImageRecipe(32, dtype="uint8")
@@ -151,3 +152,18 @@ def test_the_largest_cameras_are_within_the_limit():
     from lightning_fastload.image.encoded import EncodedImage
 
     assert EncodedImage.inspect("x.png", claiming_size("PNG", 20_000)).size == (20_000, 20_000)
+
+
+def test_a_substitute_is_never_a_sample_of_weight_zero(tmp_path):
+    (write_photos(tmp_path, 16, classes=["cat"]) / "cat" / "000.jpg").write_bytes(b"")
+    batches = load_all(tmp_path, recipe=SMALL, on_error="skip", sample_weights=[9, 1, 1] + [0] * 13)
+    assert set(joined(batches, "ids").tolist()) == {1, 2}
+
+
+def test_pillows_switch_for_truncated_files_does_not_split_the_backends(tmp_path, monkeypatch):
+    monkeypatch.setattr(ImageFile, "LOAD_TRUNCATED_IMAGES", True)
+    bad = write_photos(tmp_path, 1) / "cat" / "000.jpg"
+    bad.write_bytes(bad.read_bytes()[:-2000])
+    with pytest.raises(FastloadError, match="truncated"):
+        load_all(tmp_path, backend="pytorch")
+    assert ImageFile.LOAD_TRUNCATED_IMAGES

@@ -17,3 +17,13 @@ def test_how_windows_are_grouped_changes_no_sample(photos, monkeypatch):
     together = joined(load_all(photos, **options))
     monkeypatch.setattr(resize_torch, "_MOST_PIXELS_AT_ONCE", 30_000)
     torch.testing.assert_close(joined(load_all(photos, **options)), together, rtol=0, atol=1)
+
+
+def test_a_low_default_precision_changes_no_pixel(photos):
+    options = {"backend": "torch-gpu", "recipe": ImageRecipe(160, auto_augment="rand-m9", dtype="uint8")}
+    expected = joined(load_all(photos, **options))
+    torch.set_default_dtype(torch.bfloat16)  # As Lightning does during each step under bf16-true.
+    try:
+        assert torch.equal(joined(load_all(photos, **options)), expected)
+    finally:
+        torch.set_default_dtype(torch.float32)

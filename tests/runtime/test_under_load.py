@@ -38,12 +38,13 @@ def late_copies(loader, device, epochs):
 
 
 @pytest.mark.parametrize(("backend", "device"), [("torch-gpu", "cpu"), *ON_A_GPU])
-def test_pixels_survive_a_consumer_that_lags(make, backend, device):
+@pytest.mark.parametrize("side_stream", [True, False])
+def test_pixels_survive_a_consumer_that_lags(make, backend, device, side_stream):
     epochs = 12 if device == "cuda" else 2
     calm = make(backend, device, num_workers=0, side_stream=False, pin_memory=False)
     expected = [(batch.images.cpu(), batch.ids.cpu()) for _ in range(epochs) for batch in calm]
     assert len(expected) > MOST_LEASES
-    seen = late_copies(make(backend, device, num_workers=2), device, epochs)
+    seen = late_copies(make(backend, device, num_workers=2, side_stream=side_stream), device, epochs)
     torch.testing.assert_close(seen, expected, check_device=False)
 
 
@@ -60,8 +61,13 @@ def test_device_memory_and_streams_stay_flat(make, backend, device):
 
 
 @pytest.mark.gpu
-def test_batches_are_copied_from_buffers_that_are_pinned_in_place(make):
+def test_batches_are_copied_from_buffers_that_are_pinned_in_place(make, monkeypatch):
+    staged, pin = [], torch.Tensor.pin_memory
+    monkeypatch.setattr(
+        torch.Tensor, "pin_memory", lambda self: (self.is_pinned() or staged.append(self.ndim), pin(self))[1]
+    )
     loader, traces = make("cpu", "cuda", num_workers=1), []
     loader.telemetry.listeners.append(traces.append)
     assert all(batch.images.is_cuda and batch.targets.is_cuda for batch in loader)
     assert all(trace.copy.pinned_bytes == trace.copy.nbytes > 0 for trace in traces)
+    assert 4 not in staged  # Only targets and ids need a pinned copy.

@@ -11,6 +11,7 @@ from lightning_fastload.image.render import Renderer
 from lightning_fastload.image.task import ImageTask
 from lightning_fastload.runtime.backend import Backend, Produced
 from lightning_fastload.runtime.job import Job, produce
+from lightning_fastload.runtime.nested import map_movable
 from lightning_fastload.runtime.settings import Settings
 
 
@@ -27,6 +28,7 @@ class SyntheticBackend(Backend[ImageTask]):
         super().__init__(task, settings)
         task.refuse_transform("synthetic")
         self.workers = 0
+        self._original: ImageBatch | None = None
         self._batch: ImageBatch | None = None
 
     def run(self, batches: Iterator[PlannedBatch]) -> Generator[Produced, None, None]:
@@ -35,8 +37,12 @@ class SyntheticBackend(Backend[ImageTask]):
 
     def finish(self, payload: None, planned: PlannedBatch) -> ImageBatch:
         size = len(planned)
-        if self._batch is None or len(self._batch.ids) < size:
-            self._batch = self._real_batch(planned)
+        with torch.inference_mode(False):  # Whose tensors would not count their edits.
+            if self._original is None or len(self._original.ids) < size:
+                self._original, self._batch = self._real_batch(planned), None
+            # A step that edits its batch in place must not get it back edited.
+            if self._batch is None or self._batch.images._version or self._batch.targets._version:
+                self._batch = map_movable(self._original, torch.clone)
         batch = ImageBatch(self._batch.images[:size], self._batch.targets[:size], self._batch.ids[:size])
         batch.paths = self._batch.paths[:size]
         return batch
