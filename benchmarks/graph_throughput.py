@@ -3,7 +3,7 @@
 python benchmarks/graph_throughput.py --fanouts 5 10 15
 
 DGL allocates fresh memory for every batch. To spare it those page faults, have glibc keep what is freed:
-MALLOC_MMAP_MAX_=0 MALLOC_TRIM_THRESHOLD_=8000000000
+MALLOC_MMAP_MAX_=0 MALLOC_TRIM_THRESHOLD_=8000000000, with --dgl-workers 0, since that takes much memory.
 """
 
 import argparse

@@ -3,7 +3,7 @@
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -38,12 +38,10 @@ class EdgeRun(NamedTuple):
     """None gives every edge the id -1."""
 
     def shares(self, count: int) -> list["EdgeRun"]:
-        kept = _ALL if self.kept is None else self.kept
+        src, dst, kept = map(readable, (self.src, self.dst, _ALL if self.kept is None else self.kept))
+        first_id = self.first_id
         return [
-            EdgeRun(
-                *(readable(array[start:stop]) for array in (self.src, self.dst, kept)),
-                first_id=-1 if self.first_id is None else self.first_id + start,
-            )
+            EdgeRun(src[start:stop], dst[start:stop], kept[start:stop], -1 if first_id is None else first_id + start)
             for start, stop in pairwise(len(self.dst) * share // count for share in range(count + 1))
         ]
 
@@ -165,8 +163,8 @@ def _sort_buckets(
         for place in range(min(len(cursors), len(starts) - node)):
             starts[node + place] = position
             cursors[place], position = position, position + cursors[place]
-        given = np.int64(given_bounds[bucket] - begin)
-        for part, (lowest, highest) in enumerate(((np.int64(0), given), (given, len(packed)))):
+        given: Any = np.int64(given_bounds[bucket] - begin)
+        for part, (lowest, highest) in enumerate(((0, given), (given, len(packed)))):
             for index in range(np.uint64(lowest), np.uint64(highest)):
                 position = cursors[packed[index] & low_bits]
                 cursors[packed[index] & low_bits] = position + 1

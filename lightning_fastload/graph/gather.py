@@ -20,7 +20,7 @@ def gather_rows(table: np.ndarray, rows: np.ndarray, allocate: Allocate = np.emp
     """`table[rows]` for a C-contiguous table of any type, without the GIL."""
     result = allocate((len(rows), *table.shape[1:]), table.dtype)
     row_bytes = math.prod(table.shape[1:]) * table.itemsize
-    rows = np.require(rows, np.int64, "CWE")
+    rows = np.require(rows, np.int64, ["C", "W", "E"])
     if not table.flags.c_contiguous:
         raise ValueError("The table must be C-contiguous.")
     aligned = result.ctypes.data % CACHE_LINE == 0

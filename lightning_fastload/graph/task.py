@@ -53,7 +53,7 @@ class GraphTask:
         # The rank is no part of the key, nor in evaluation the step, so a node's neighbours do not depend on how the
         # samples are divided.
         moment = (planned.epoch, planned.step) if self.split == "train" else ()
-        values = {field.name: getattr(planned, field.name) for field in fields(planned)} | {
+        values: dict[str, Any] = {field.name: getattr(planned, field.name) for field in fields(planned)} | {
             "ids": planned.ids[order],
             "keys": planned.keys[order],
             "fanouts": self.fanouts,

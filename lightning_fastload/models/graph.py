@@ -151,7 +151,9 @@ class LinkSage(_GraphSage):
         """The logits of the batch's positive links, and then of its negative ones."""
         if isinstance(batch, LinkBatch):
             links = torch.cat([torch.stack(graph.edges()) for graph in batch[1:3]], dim=1)
-        elif (links := getattr(batch, "edge_label_index", None)) is None:
+        elif isinstance(batch, PygBatch) and batch.edge_label_index is not None:
+            links = batch.edge_label_index
+        else:
             raise ConfigError('LinkSage needs batches of links. Give the DataModule task="link".')
         embeddings = self.encoder(batch)
         return (embeddings[links[0]] * embeddings[links[1]]).sum(dim=1) + self.offset

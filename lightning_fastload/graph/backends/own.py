@@ -108,7 +108,8 @@ class OwnSamplerBackend(Backend[GraphTask], Generic[ArrayT]):
         return PackedBatch.of(request, blocks[::-1])
 
     def _as_subgraph(self, request: Request, sampled: Neighbourhood[ArrayT], allocate: Allocate) -> PackedBatch:
-        kind, hops = self._kind[0], sampled.hops
+        kind = self._kind[0]
+        hops: list[Hop[ArrayT]] = sampled.hops
         node_counts = np.diff([0, len(request.seeds[kind]), *(hop.reached for hop in hops)]).tolist()
         relation = Relation(self._kind, coo=self._edge_index(hops, allocate), data=self._edge_frame(hops))
         graph = PackedGraph({kind: {ID: as_tensor(sampled.nodes)}}, None, [relation])

@@ -102,7 +102,8 @@ def _read_dataset(dataset: Any) -> RawGraph:
         )
     graph, labels = item if isinstance(item := dataset[0], tuple) else (item, None)
     if isinstance(graph, Mapping) and "edge_index" in graph:  # OGB's form for users of neither library.
-        raw = _read_arrays(Graph(*graph["edge_index"], graph["node_feat"], labels, num_nodes=graph["num_nodes"]))
+        src, dst = graph["edge_index"]
+        raw = _read_arrays(Graph(src, dst, graph["node_feat"], labels, num_nodes=graph["num_nodes"]))
     elif labels is not None and is_from(graph, "dgl"):
         raw = read_dgl(graph, labels if isinstance(labels, Mapping) else {graph.ntypes[0]: labels})
     else:
