@@ -81,6 +81,9 @@ class VideoDataModule(RecipeDataModule):
             return "cpu", "'dali-gpu' has not been verified on a GPU yet; ask for it by name to use it"
         return "cpu", f"it is the fastest when batches go to {device.type}, and decodes every codec"
 
+    def _variant(self) -> object:
+        return super()._variant(), self.frames, self.stride, self.eval_clips
+
     def _experiment(self) -> dict[str, Any]:
         return super()._experiment() | {"frames": self.frames, "stride": self.stride}
 

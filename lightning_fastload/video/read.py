@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lightning_fastload.core.errors import BadFileError, DataError
-from lightning_fastload.core.keys import Keys, derive_key
+from lightning_fastload.core.keys import Keys
 from lightning_fastload.core.plan import PlannedBatch
 from lightning_fastload.image.crops import Crop, draw_crops
 from lightning_fastload.image.read import Reading
@@ -109,10 +109,8 @@ class ClipReader:
         return frames, crop.as_stored(traits.orientation, traits.stored_size)
 
     def _substitute(self, row: int, render: Render) -> None:
-        readable = self._task.probed.readable
         for attempt in range(_MOST_SUBSTITUTES):
-            video = readable[derive_key(int(self._planned.keys[row]), "substitute", attempt) % len(readable)]
-            if self._add(int(video), [row], render):
+            if self._add(self._task.substitute_for(int(self._planned.keys[row]), attempt), [row], render):
                 return
         last = self.reading.skipped[-1]
         raise DataError(f"{_MOST_SUBSTITUTES} videos in a row were unreadable while looking for a substitute. {last}")

@@ -134,12 +134,18 @@ def test_skips_are_bounded_by_a_share_of_the_videos_however_many_clips_each_has(
         load_all(folder, max_skip_fraction=0.2, **options)
 
 
+def test_a_substitute_never_has_weight_zero(folder):
+    (folder / "cat" / "0.mp4").touch()
+    batches = load_all(folder, "train", epochs=3, on_error="skip", sample_weights=[5, 0, 0, 1, 0, 0, 0])
+    assert set(joined(batches, "ids").tolist()) == {3}
+
+
 def test_nothing_but_bad_videos_is_an_error_even_when_skipping(tmp_path):
     (tmp_path / "empty.mp4").touch()
     with pytest.raises(FastloadError, match=r"No video of the train split is readable.*empty\.mp4"):
         load_all(tmp_path, "train", on_error="skip")
     corrupt(tmp_path / "corrupt.webm")
-    with pytest.raises(FastloadError, match=r"in a row were unreadable.*corrupt\.webm"):
+    with pytest.raises(FastloadError, match=r"in a row were unreadable.*(corrupt\.webm|empty\.mp4)"):
         load_all(tmp_path, "train", on_error="skip")
 
 

@@ -58,6 +58,13 @@ def test_a_short_video_repeats_its_last_frame(twenty_frames, backend, split):
     assert numbers_in(batch.clips) == batch.frame_indices.tolist() == [[0, 6, 12, 18, 19, 19]]
 
 
+def test_a_new_loader_follows_changed_options(twenty_frames):
+    data = videos({"val": twenty_frames})
+    assert joined(data.val_dataloader(), "frame_indices").tolist() == [[6, 8, 10, 12]]
+    data.frames, data.eval_clips = 2, 2
+    assert joined(data.val_dataloader(), "frame_indices").tolist() == [[0, 2], [17, 19]]
+
+
 def test_videos_are_probed_once_and_again_only_when_they_change(tmp_path, probed, monkeypatch):
     folder = write_videos(tmp_path / "videos", 4)
     load_all(folder)
