@@ -71,7 +71,7 @@ def test_bad_edge_weights(weight):
         ({"backend": "dgl"}, "Valid backends: .*dgl-cpu"),
         ({"prefetch_features": False}, 'needs batch_format="dgl"'),
         ({"split": [0.9, 0.3]}, "add up to at most 1"),
-        ({"split": {"training": [1]}}, "Unknown split 'training'"),
+        ({"split": {"holdback": [1]}}, "Unknown split 'holdback'"),
         ({"split": "fold"}, "split='fold' names no column"),
         ({"features": "embedding"}, "no node data for features='embedding'. It has: year"),
         ({"features": np.ones((NODES, 2))}, r"Arrays go into Graph\("),
