@@ -10,6 +10,9 @@ import yaml
 import lightning_fastload
 from lightning_fastload import ImageDataModule, ImageRecipe
 from lightning_fastload.models.classifier import ImageClassifier
+from lightning_fastload.models.graph_data import generate_graph, write_graph
+from lightning_fastload.models.video import VideoClassifier
+from lightning_fastload.models.video_data import write_motions
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -45,8 +48,20 @@ def readers_project(photos, tmp_path, monkeypatch):
             value.teardown()
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page",
+    [
+        pytest.param(page, id=page.name, marks=[pytest.mark.dgl] if page.stem == "graphs" else [])
+        for page in PAGES
+        if blocks(page, "python")
+    ],
+)
 def test_python_snippets_run(page, readers_project):
+    if page.stem == "graphs":
+        write_graph(generate_graph(300), Path("cora"))
+    elif page.stem == "video":
+        write_motions("kinetics", train=1, val=1)
+        readers_project["model"] = VideoClassifier(len(list(Path("kinetics/train").iterdir())), model="test_resnet")
     for snippet in blocks(page, "python"):
         exec(compile(snippet, str(page), "exec"), readers_project)
 

@@ -6,9 +6,10 @@ import tempfile
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-Row = tuple[str, float, dict[str, float]]
-"""A backend, the accuracy that it reached, and the callbacks' figures for its last training epoch."""
+if TYPE_CHECKING:
+    from lightning_fastload.cli.demo_training import Row
 
 _FIGURES = (
     ("samples/s", "loader/train/samples_per_s", "{:,.0f}"),
@@ -42,7 +43,7 @@ def main(command: str, arguments: list[str]) -> int:
     return 0
 
 
-def _table(rows: Sequence[Row]) -> str:
+def _table(rows: Sequence["Row"]) -> str:
     lines = [["backend", *(row[0] for row in rows)], ["accuracy", *(f"{row[1]:.1%}" for row in rows)]]
     for title, key, form in _FIGURES:
         lines.append([title, *(form.format(figures[key]) if key in figures else "-" for _, _, figures in rows)])

@@ -1,6 +1,5 @@
 """The seeds of each split: from the user's indices or masks, from the source's columns, or drawn from a seed."""
 
-import logging
 import warnings
 from collections.abc import Mapping, Sequence
 from numbers import Real
@@ -11,14 +10,13 @@ import pandas as pd
 
 from lightning_fastload.core.errors import ConfigError, DataError, FastloadWarning
 from lightning_fastload.core.keys import derive_key, keys_at
+from lightning_fastload.core.log import log
 from lightning_fastload.core.splits import SPLITS, by_split, split_named
 from lightning_fastload.graph.content import LABELS, UNLABELLED, EdgeType, Nodes, Seeds
 from lightning_fastload.graph.options import Reading
 from lightning_fastload.graph.readers.ids import as_ids, check_range, rows_of
 from lightning_fastload.graph.readers.raw import Columns, RawGraph
 from lightning_fastload.graph.tensors import as_array
-
-log = logging.getLogger("lightning.pytorch.fastload")
 
 LINK_FRACTIONS = {"train": 0.85, "val": 0.05, "test": 0.1}
 _NO_SPLIT = ("", "none", "nan", "na", "n/a", "null", "-", "unlabeled", "unlabelled", "unused", "other")

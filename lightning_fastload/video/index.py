@@ -4,7 +4,6 @@ A cache entry serves all splits below one folder. It has, per video, a `name` th
 `stamp`, and its packed timeline in `data` and `offsets`.
 """
 
-import logging
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from time import monotonic
@@ -13,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lightning_fastload.core.errors import BadFileError
+from lightning_fastload.core.log import log
 from lightning_fastload.core.plan import Plan
 from lightning_fastload.runtime.prefetch import Prefetcher
 from lightning_fastload.runtime.settings import Settings
@@ -21,8 +21,6 @@ from lightning_fastload.sources.index_cache import Entry, IndexCache
 from lightning_fastload.sources.storage import UNKNOWN, shared_folder, stamp_of
 from lightning_fastload.video.task import Probed
 from lightning_fastload.video.timeline import Timelines
-
-log = logging.getLogger("lightning.pytorch.fastload")
 
 TIMELINE_VERSION = 1
 """Goes up whenever a packed timeline, or the way it is found, changes."""

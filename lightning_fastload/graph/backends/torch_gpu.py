@@ -1,6 +1,5 @@
 """Our own sampler in tensor operations on the device. It needs only torch."""
 
-import logging
 from contextlib import nullcontext
 from functools import partial
 from typing import Any
@@ -11,6 +10,7 @@ import torch
 from torch import Tensor
 
 from lightning_fastload.core.errors import BackendUnavailableError
+from lightning_fastload.core.log import log
 from lightning_fastload.core.plan import PlannedBatch
 from lightning_fastload.graph.adjacency import Adjacency
 from lightning_fastload.graph.backends.host import take_into
@@ -23,8 +23,6 @@ from lightning_fastload.graph.task import GraphTask, Request
 from lightning_fastload.graph.tensors import as_tensor
 from lightning_fastload.runtime.backend import Produced
 from lightning_fastload.runtime.settings import Settings
-
-log = logging.getLogger("lightning.pytorch.fastload")
 
 SHARE_OF_FREE_MEMORY = 0.5
 """What the graph and its tables may take of the device. The rest is for the model and the batches."""
