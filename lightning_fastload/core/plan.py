@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -29,6 +30,17 @@ class PlannedBatch:
 
     def __len__(self) -> int:
         return len(self.ids)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # The training process sends one per step, and pickles bytes several times faster than arrays and slots.
+        arrays = self.ids.astype(np.int64, copy=False).tobytes(), self.keys.tobytes()
+        return _unpickle_batch, (self.epoch, self.step, *arrays, self.key, self.filler)
+
+
+def _unpickle_batch(epoch: int, step: int, ids: bytes, keys: bytes, key: int, filler: bool) -> PlannedBatch:
+    return PlannedBatch(
+        epoch, step, np.frombuffer(ids, np.int64).copy(), np.frombuffer(keys, np.uint64).copy(), key, filler
+    )
 
 
 @dataclass(frozen=True)
@@ -61,7 +73,7 @@ class Plan:
     def __len__(self) -> int:
         return self.size // self.global_batch if self.drop_last else -(-self.size // self.global_batch)
 
-    @property
+    @cached_property
     def padding(self) -> int:
         """How many batches of an epoch, over all ranks, repeat a sample because none is left for them."""
         return max(0, len(self) * self.world_size - self.size)

@@ -9,7 +9,9 @@ T = TypeVar("T")
 
 SPLITS = ("train", "val", "test", "predict")
 
-_SPELLINGS = {"valid": "val", "validation": "val", "training": "train", "testing": "test"} | {split: split for split in SPLITS}
+_SPELLINGS = {"valid": "val", "validation": "val", "training": "train", "testing": "test"} | {
+    split: split for split in SPLITS
+}
 
 
 def split_named(name: object) -> str | None:

@@ -42,7 +42,7 @@ class EncodedImage(NamedTuple):
     jpeg: JpegHeader | None
     """Set if fast decoders can take the file."""
     marks: Marks | None = None
-    """A cache's index into the JPEG."""
+    """Set if a cache has turned `data` into a marked file."""
     pixels: np.ndarray | None = None
     """A cache's (H, W, 3) pixels, in place of `data`."""
 
@@ -70,7 +70,7 @@ class EncodedImage(NamedTuple):
         """Decode to RGB. Raises `BadFileError`."""
         if self.pixels is not None:
             return Image.fromarray(self.pixels)
-        with _opened(self.path, self.data) as image:
+        with _opened(self.path, self.data if self.marks is None else self.marks.unmark(self.data)) as image:
             image.load()
             if image.size != self.stored_size:
                 raise ValueError(f"its header says {self.stored_size}, but it decodes to {image.size}")

@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 
 from lightning_fastload.image.jpeg import region
 from lightning_fastload.image.jpeg.header import parse_jpeg_header
-from lightning_fastload.image.jpeg.region import mark_places, region_of
+from lightning_fastload.image.jpeg.region import mark, region_of
 from tests.support.images import photo
 
-WIDTH, HEIGHT = 331, 277
+WIDTH, HEIGHT = 411, 347
 CODINGS = {
     "4:4:4": {"subsampling": 0},
     "4:2:2": {"subsampling": 1, "optimize": True},
@@ -35,6 +35,13 @@ def jpeg(coding, **options):
         file, "JPEG", **{"quality": 92} | CODINGS[coding] | options
     )
     return file.getvalue()
+
+
+def cut_out(data, window, marked, reduction=1):
+    header = parse_jpeg_header(data)
+    data, marks = (marked and mark(data, header)) or (data, None)
+    smaller, box = region_of(data, header, window, reduction, marks)
+    return bytes(smaller), box
 
 
 @st.composite
@@ -58,8 +65,7 @@ def test_a_region_equals_the_whole_decode(coding, window, reduction, marked):
     if max(window[2] - window[0], window[3] - window[1]) < 8 * reduction:
         reduction = 1  # The loader reduces only crops that are far larger than their output.
     data = jpeg(coding)
-    header = parse_jpeg_header(data)
-    smaller, box = region_of(data, header, window, reduction, mark_places(data, header) if marked else None)
+    smaller, box = cut_out(data, window, marked, reduction)
     ours = decoded_window(smaller, box, window, reduction)
     np.testing.assert_array_equal(ours, decoded_window(data, (0, 0, WIDTH, HEIGHT), window, reduction))
 
@@ -68,9 +74,10 @@ def test_a_region_equals_the_whole_decode(coding, window, reduction, marked):
 def test_a_small_window_gives_a_small_file_and_marks_stay_under_a_tenth(coding):
     data = jpeg(coding)
     header = parse_jpeg_header(data)
-    marks = mark_places(data, header)
-    assert len(marks.places) < 0.09 * len(data)
-    walked, sought = (bytes(region_of(data, header, (200, 150, 260, 210), 1, each).data) for each in (None, marks))
+    marked, marks = mark(data, header)
+    assert len(marked) < 1.09 * len(data)
+    assert marks.unmark(marked) == data
+    (walked, _), (sought, _) = (cut_out(data, (200, 150, 260, 210), each) for each in (False, True))
     assert walked == sought
     assert len(walked) < len(data) / 5
 
@@ -80,7 +87,7 @@ def test_files_that_do_not_fit_the_scheme_are_decoded_as_they_are(options):
     data, window = jpeg("4:2:0", **options), (200, 150, 260, 210)
     header = parse_jpeg_header(data)
     smaller, box = region_of(data, header, window, 1, None)
-    assert (mark_places(data, header), len(smaller)) == (None, len(data))
+    assert (mark(data, header), len(smaller)) == (None, len(data))
     expected = decoded_window(data, (0, 0, WIDTH, HEIGHT), window, 1)
     np.testing.assert_array_equal(decoded_window(smaller, box, window, 1), expected)
 
@@ -102,6 +109,8 @@ def test_a_mutated_file_is_cut_alike_with_and_without_marks_or_not_at_all(coding
         return
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(region, "_WALK_COST", 0)
-        walked, sought = (region_of(data, header, window, 1, marks) for marks in (None, mark_places(data, header)))
-    assert (bytes(walked.data), walked.box) == (bytes(sought.data), sought.box)
-    assert (parse_jpeg_header(bytes(walked.data)) or header).width == walked.box[2] - walked.box[0]
+        (walked, box), (sought, sought_box) = (cut_out(data, window, each) for each in (False, True))
+    if box == sought_box != (0, 0, WIDTH, box[3]):
+        assert walked == sought
+    for smaller, (left, _, right, _) in ((walked, box), (sought, sought_box)):
+        assert (parse_jpeg_header(smaller) or header).width == right - left

@@ -2,7 +2,7 @@
 
 import struct
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 import simplejpeg
@@ -11,11 +11,12 @@ from lightning_fastload.image.cache.options import ImageCache
 from lightning_fastload.image.crops import Crop, centre_crop
 from lightning_fastload.image.decode import Pixels, decode_crop, pad, turn
 from lightning_fastload.image.encoded import EncodedImage
-from lightning_fastload.image.jpeg.header import Marks
-from lightning_fastload.image.jpeg.region import mark_places
+from lightning_fastload.image.jpeg.header import JpegHeader, Marks
+from lightning_fastload.image.jpeg.region import mark
 from lightning_fastload.image.recipe import ImageRecipe
 
 _PAIR = struct.Struct("<2I")
+_FIELDS = struct.Struct("<10I")
 _LONGEST_JPEG_SIDE = 65500
 
 
@@ -40,7 +41,7 @@ def format_for(cache: ImageCache, recipe: ImageRecipe, training: bool) -> Format
 
 @dataclass(frozen=True)
 class Tiled:
-    """The bytes and the stride of the marks, the marks, and the file as it is."""
+    """The fields of a JPEG's header and of its `Marks`, and the marked file; or zeros, and any file as it is."""
 
     exif: bool
 
@@ -49,16 +50,20 @@ class Tiled:
         return "tiled"
 
     def encode(self, image: EncodedImage) -> bytes:
-        marks = None if image.jpeg is None else mark_places(image.data, image.jpeg)
-        if marks is None:
-            return _PAIR.pack(0, 0) + image.data
-        return b"".join([_PAIR.pack(len(marks.places), marks.stride), marks.places, image.data])
+        header = image.jpeg
+        if header is None or (marked := mark(image.data, header)) is None:
+            return bytes(_FIELDS.size) + image.data
+        data, marks = marked
+        known = header.width, header.height, header.orientation, header.height_offset, *header.mcu_size
+        return _FIELDS.pack(*known, *marks) + data
 
     def decode(self, path: str, payload: bytes | memoryview) -> EncodedImage:
-        size, stride = _PAIR.unpack_from(payload)
-        end = _PAIR.size + size
-        image = EncodedImage.inspect(path, bytes(payload[end:]), self.exif)
-        return image._replace(marks=Marks(bytes(payload[_PAIR.size : end]), stride)) if size else image
+        width, height, orientation, height_offset, mcu_width, mcu_height, *marks = _FIELDS.unpack_from(payload)
+        data: Any = memoryview(payload)[_FIELDS.size :]
+        if width == 0:
+            return EncodedImage.inspect(path, bytes(data), self.exif)
+        header = JpegHeader(width, height, orientation, False, height_offset, (mcu_width, mcu_height))
+        return EncodedImage(path, data, (width, height), orientation if self.exif else 1, header, Marks(*marks))
 
 
 @dataclass(frozen=True)

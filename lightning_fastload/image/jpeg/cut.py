@@ -32,12 +32,13 @@ _DC_TABLE_BYTES = 4 + 17 + DC_CATEGORIES
 def cut(data: Bytes, frame: int, box: tuple[int, int, int, int], places: Places, stride: int) -> Bytes:
     """The JPEG of `box`, whose left and top lie on MCU borders. Empty if the scan cannot be walked.
 
-    The first two arguments, and the IndexError that it may raise, are those of `read_layout`.
+    The first two arguments, and the IndexError that it may raise, are those of `read_layout`. With `places`, `data`
+    is a marked file.
     """
     layout = read_layout(data, frame)
     if len(layout.blocks) == 0:
         return np.empty(0, np.uint8)
-    scan = unstuff(data, layout.scan_start)
+    scan = data[layout.scan_start :] if len(places) else unstuff(data, layout.scan_start)
     left, top, right, bottom = box
     per_row = -(-(data[frame + 2] * 256 + data[frame + 3]) // layout.mcu_width)
     first, columns = left // layout.mcu_width, -(-(right - left) // layout.mcu_width)

@@ -23,10 +23,17 @@ class JpegHeader(NamedTuple):
 
 
 class Marks(NamedTuple):
-    """The state of a decoder before every `stride`th MCU."""
+    """What makes a file *marked*: its scan is unstuffed, and followed by a decoder's state before every few MCUs."""
 
-    places: bytes
+    scan_start: int
+    scan_end: int
+    places: int
     stride: int
+
+    def unmark(self, data: bytes) -> bytes:
+        """An ordinary JPEG with the original's pixels."""
+        scan = bytes(data[self.scan_start : self.scan_end]).replace(b"\xff", b"\xff\0")
+        return b"".join([data[: self.scan_start], scan, b"\xff\xd9"])
 
 
 def parse_jpeg_header(data: bytes) -> JpegHeader | None:

@@ -133,22 +133,23 @@ def pass_mcus(scan: Bytes, layout: ScanLayout, place: Place, count: int) -> bool
 
 
 @kernel
-def find_places(data: Bytes, frame: int, mcus: int, stride: int) -> Places:
-    """The place before every `stride`th MCU. Empty if the scan cannot be walked. Raises like `read_layout`."""
+def find_places(data: Bytes, frame: int, mcus: int, stride: int) -> tuple[Places, int, Bytes]:
+    """The place before every `stride`th MCU, where the scan starts, and the scan unstuffed, without padding.
+
+    There are no places if the scan cannot be walked. Raises like `read_layout`.
+    """
     layout = read_layout(data, frame)
-    if len(layout.blocks) == 0:
-        return np.empty(0, np.int16)
     scan = unstuff(data, layout.scan_start)
     places, place = np.empty(-(-mcus // stride) * 5, np.int16), np.zeros(4, np.int64)
     for mark in range(len(places) // 5):
         places[5 * mark], places[5 * mark + 1] = place[0] & 0xFFFF, place[0] >> 16
+        fits = len(layout.blocks) > 0
         for slot in range(1, 4):
             places[5 * mark + 1 + slot] = place[slot]
-            if abs(place[slot]) >= 1 << 15:
-                return places[:0]
-        if not pass_mcus(scan, layout, place, min(stride, mcus - mark * stride)):
-            return places[:0]
-    return places
+            fits &= abs(place[slot]) < 1 << 15
+        if not (fits and pass_mcus(scan, layout, place, min(stride, mcus - mark * stride))):
+            return places[:0], 0, scan
+    return places, layout.scan_start, scan[: len(scan) - PADDING]
 
 
 @lean_kernel
