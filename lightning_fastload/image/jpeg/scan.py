@@ -97,7 +97,7 @@ def read_dc(scan: Bytes, layout: ScanLayout, table: int, position: int) -> tuple
     step = _step(layout, table, u64(SINGLE), bits)
     length, size = np.int64(step & u64(255)), np.int64(step >> u64(8))
     value = np.int64(bits << u64(length) >> u64(1) >> u64(63 - size))
-    return (value if 2 * value >> size else value + 1 - (1 << size)), length + size
+    return (value if 2 * value >> size else value + 1 - (1 << size)), length + size  # type: ignore[return-value]
 
 
 @lean_kernel
@@ -112,7 +112,7 @@ def pass_ac(scan: Bytes, layout: ScanLayout, table: int, position: int) -> int:
         # Loaded from the offset before this step, so that the load need not wait for the lookup.
         bits = load_bits(scan, at >> u64(3)) << (at & u64(7)) << (step & u64(63))
         at, coefficient = at + (step & u64(63)), coefficient + (step >> u64(8))
-    return np.int64(at)
+    return np.int64(at)  # type: ignore[return-value]
 
 
 @lean_kernel
