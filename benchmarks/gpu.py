@@ -54,7 +54,8 @@ def compare(loaders, samples_in, unit, flags):
 
     runs = {name: partial(rate_over, batches, arrived, flags.workers, flags.seconds) for name, batches in loaders}
     peer, *ours = runs
-    print_figures(interleave(runs, flags.rounds), unit, [(name, peer) for name in ours])
+    # A shared host may never look idle, and this run has a time limit.
+    print_figures(interleave(runs, flags.rounds, patience_s=1.5), unit, [(name, peer) for name in ours])
 
 
 def main():

@@ -36,14 +36,16 @@ def rate_over(batches: Iterator[Any], samples_in: Callable[[Any], int], workers:
     return samples / elapsed
 
 
-def interleave(contenders: Mapping[str, Callable[[], float]], rounds: int) -> dict[str, list[float]]:
+def interleave(
+    contenders: Mapping[str, Callable[[], float]], rounds: int, patience_s: float = 10.0
+) -> dict[str, list[float]]:
     """Each contender's figure per round, after one round of warm-up. The order rotates."""
     names = list(contenders)
     figures: dict[str, list[float]] = {name: [] for name in names}
     for number in range(rounds + 1):
         shift = number % len(names)
         for name in names[shift:] + names[:shift]:
-            _wait_until_idle()
+            _wait_until_idle(patience_s)
             figure = contenders[name]()
             if number > 0:
                 figures[name].append(figure)
@@ -68,7 +70,7 @@ def describe_machine() -> str:
     return f"{cores} cores of {name}"
 
 
-def _wait_until_idle(patience_s: float = 10.0) -> None:
+def _wait_until_idle(patience_s: float) -> None:
     """The previous contender goes on prefetching for a while."""
     deadline = time.monotonic() + patience_s
     one_fifth_of_a_core = 20 / (os.cpu_count() or 1)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,9 @@ from numpy.typing import NDArray
 from lightning_fastload.core.keys import Keys, derive_key, keys_at, permutation, uniforms
 
 Ids = NDArray[np.int64]
+
+# Many steps share NumPy's cost per call, which would otherwise be most of the work.
+_POSITIONS_AT_ONCE = 1 << 14
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,20 +92,19 @@ class Plan:
         ids_at = self._order(epoch)
         sample_key = derive_key(self.seed, epoch, "sample")
         batch_key = derive_key(self.seed, epoch, "batch", self.rank)
-        for step in range(start, len(self) if stop is None else min(stop, len(self))):
-            first = self._first_position(step) + self.rank
-            positions = np.arange(first, self._first_position(step + 1), self.world_size)
-            padded = len(positions) == 0
-            if padded:
-                positions = np.array([first])
-            yield PlannedBatch(
-                epoch=epoch,
-                step=step,
-                ids=ids_at(positions % self.size // self.repeats),
-                keys=keys_at(sample_key, positions),
-                key=derive_key(batch_key, step),
-                filler=padded and not self.training,
-            )
+        stop = len(self) if stop is None else min(stop, len(self))
+        at_once = max(1, _POSITIONS_AT_ONCE // self.batch_size)
+        for first_step in range(start, stop, at_once):
+            steps = range(first_step, min(first_step + at_once, stop))
+            bounds = [self._first_position(step) for step in range(steps.start, steps.stop + 1)]
+            shares = [range(first + self.rank, end, self.world_size) for first, end in pairwise(bounds)]
+            runs = [np.arange(share.start, share.stop, share.step) if share else [share.start] for share in shares]
+            positions = np.concatenate(runs)
+            ids, keys, end = ids_at(positions % self.size // self.repeats), keys_at(sample_key, positions), 0
+            for step, share in zip(steps, shares, strict=True):
+                begin, end = end, end + (len(share) or 1)
+                filler = not share and not self.training
+                yield PlannedBatch(epoch, step, ids[begin:end], keys[begin:end], derive_key(batch_key, step), filler)
 
     def _first_position(self, step: int) -> int:
         regular = step * self.global_batch

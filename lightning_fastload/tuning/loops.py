@@ -36,7 +36,9 @@ class PlainLoop:
     def warm_up(self, data: BaseDataModule) -> None:
         data.prepare_data()
         with _set_up(data):
-            batch = next(iter(data.train_dataloader()))
+            loader = data.train_dataloader()
+            loader.set_epoch(0)  # Otherwise this pass would use up an epoch of the user's own loop.
+            batch = next(iter(loader))
             if self._step is not None:
                 self._step(batch)
 

@@ -142,7 +142,10 @@ def test_nothing_outlives_the_trainer(photos, ending):
         segments = {line.split()[5] for line in maps.splitlines() if "/dev/shm/" in line}
         # Ctrl-C reaches the whole process group.
         (os.killpg if ending == "SIGINT" else os.kill)(trainer.pid, getattr(signal, ending))
-        trainer.wait(timeout=60)
+        try:
+            trainer.wait(timeout=60)
+        finally:
+            trainer.kill()
     deadline = time.monotonic() + 10
     while not all(map(is_gone, family)) and time.monotonic() < deadline:
         time.sleep(0.1)

@@ -1,5 +1,6 @@
 """Trains on our workers, and on torch's, until a signal ends it."""
 
+import signal
 import sys
 import time
 from pathlib import Path
@@ -17,6 +18,7 @@ class Announces(Recorder):
 
 
 if __name__ == "__main__":
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A job in the background inherits that it is ignored.
     folder = Path(sys.argv[1])
     beside = IMAGES.build(folder, backend="pytorch", num_workers=1).train_dataloader()
     next(iter(beside))

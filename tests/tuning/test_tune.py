@@ -94,7 +94,8 @@ def test_a_module_runs_as_one_rank_of_its_trainer_and_nothing_is_changed(photos,
     monkeypatch.chdir(tmp_path)
     cores, threads = os.sched_getaffinity(0), torch.get_num_threads()
     data, model = Kind("graph", "cpu").build(photos), Scheduled(tmp_path)
-    before, random_state = [batch.n_id.tolist() for batch in data.train_dataloader()], torch.get_rng_state()
+    before = [batch.n_id.tolist() for batch in Kind("graph", "cpu").build(photos).train_dataloader()]
+    random_state = torch.get_rng_state()
     trainer = quiet_trainer(devices=2, strategy="ddp", precision="64-true", accumulate_grad_batches=2)
     result = tune(data, model, trainer=trainer, backends=["cpu"], workers=[0, 1], **NO_HURRY)
 

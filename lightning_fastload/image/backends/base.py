@@ -70,7 +70,8 @@ class ImageBackend(Backend[ImageTask]):
                 erase(images, draws.erasures, recipe.re_mode, self._noise)
             if draws.mix is not None:
                 mix_tensors(images, draws.mix)
-        return images.to(getattr(torch, recipe.dtype)).contiguous(memory_format=layout)
+        dtype = getattr(torch, recipe.dtype)
+        return (images if images.dtype == dtype else images.to(dtype)).contiguous(memory_format=layout)
 
     def _mix_targets(self, targets: Tensor, mix: Mix) -> Tensor:
         if targets.ndim == 1:

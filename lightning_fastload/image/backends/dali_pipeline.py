@@ -14,6 +14,9 @@ def define_pipeline(dali: Any, recipe: ImageRecipe, *, gpu: bool, pads: bool, no
     Its output is uint8 (N, H, W, 3), or with `normalises` float32 in the recipe's memory layout.
     """
     fn = dali.fn
+    # Older decoders lack the argument, and never turn an image.
+    turns = "adjust_orientation" in dali.backend.GetSchema("decoders__ImageSlice").GetArgumentNames()
+    as_stored = {"adjust_orientation": False} if turns else {}
 
     @dali.pipeline_def(enable_conditionals=True, exec_dynamic=True, prefetch_queue_depth=1, **options)
     def pipeline() -> Any:
@@ -23,8 +26,8 @@ def define_pipeline(dali: Any, recipe: ImageRecipe, *, gpu: bool, pads: bool, no
             end=fn.external_source(name="window_end"),
             axis_names="HW",
             device="mixed" if gpu else "cpu",
-            adjust_orientation=False,
             jpeg_fancy_upsampling=True,
+            **as_stored,
         )
         images = fn.resize(
             images,
