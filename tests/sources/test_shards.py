@@ -96,7 +96,7 @@ GOOD = shard_bytes(a=0, b=1)
         (GOOD[:2048], "truncated"),
         (GOOD[:1600], "truncated"),
         (GOOD[:2050] + b"?" + GOOD[2051:], "at byte 2,048: neither a valid header"),
-        (gzip.compress(GOOD), "compressed"),
+        (gzip.compress(GOOD, mtime=0), "compressed"),
         (GOOD + GOOD, "holds a.cls twice"),
         ({"a.txt": ""}, "No file in"),
         ({"a.jpg": "", "a.cls": "0", "b.jpg": ""}, "b.jpg has no label"),

@@ -129,7 +129,7 @@ def test_numbers_follow_the_columns_own_convention(read, cells, numbers):
         (b"n,x\n1,2\n" + b"3,4\n" * 20 + b"\0", "line 23: a zero byte"),
         (b"PK\x03\x04", "workbook"),
         (b"PAR1 nothing PAR1", "not a readable Parquet file"),
-        (gzip.compress(b"n,x\n1,2\n")[:-6], "damaged gzip"),
+        (gzip.compress(b"n,x\n1,2\n", mtime=0)[:-6], "damaged gzip"),
     ],
 )
 def test_errors_name_the_line_and_the_value(read, content, message):
