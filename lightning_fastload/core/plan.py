@@ -1,5 +1,6 @@
 """The plan: which samples each rank sees at each step, as a pure function of seed, epoch and position."""
 
+import copyreg
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -35,16 +36,20 @@ class PlannedBatch:
     def __len__(self) -> int:
         return len(self.ids)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        # The training process sends one per step, and pickles bytes several times faster than arrays and slots.
-        arrays = self.ids.astype(np.int64, copy=False).tobytes(), self.keys.tobytes()
-        return _unpickle_batch, (self.epoch, self.step, *arrays, self.key, self.filler)
+
+def _pickle_batch(batch: PlannedBatch) -> tuple[Any, ...]:
+    """The training process sends one per step, and pickles bytes several times faster than arrays and slots."""
+    arrays = batch.ids.astype(np.int64, copy=False).tobytes(), batch.keys.tobytes()
+    return _unpickle_batch, (batch.epoch, batch.step, *arrays, batch.key, batch.filler)
 
 
 def _unpickle_batch(epoch: int, step: int, ids: bytes, keys: bytes, key: int, filler: bool) -> PlannedBatch:
     return PlannedBatch(
         epoch, step, np.frombuffer(ids, np.int64).copy(), np.frombuffer(keys, np.uint64).copy(), key, filler
     )
+
+
+copyreg.pickle(PlannedBatch, _pickle_batch)  # Unlike __reduce__, this leaves subclasses their own fields.
 
 
 @dataclass(frozen=True)
