@@ -28,7 +28,7 @@ from lightning_fastload.core.errors import FastloadWarning
 from lightning_fastload.core.log import log
 from lightning_fastload.sources.cache_dir import cache_dir
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 1
 """Goes up whenever the layout of the file, or what any kind of index puts into it, changes."""
 
 _MAGIC = b"FLINDEX\n"
