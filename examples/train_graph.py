@@ -61,11 +61,11 @@ def main(argv=None):
     shared = {
         "hidden_size": flags.hidden_size,
         "num_layers": len(flags.fanouts),
-        "learning_rate": flags.lr,
+        "lr": flags.lr,
         "num_nodes": data.num_nodes,
     }
     if flags.task == "node":
-        model = GraphSage(data.num_features, data.num_classes, data.target_kind, **shared)
+        model = GraphSage(data.num_features, data.num_classes, target_kind=data.target_kind, **shared)
     else:
         model = LinkSage(data.num_features, **shared)
     trainer = L.Trainer(

@@ -20,11 +20,11 @@ from lightning_fastload.models.graph_layers import SageEncoder
 
 class _GraphSage(LightningModule):
     def __init__(
-        self, sizes: Sequence[int], dropout: float, num_nodes: int | None, learning_rate: float, weight_decay: float
+        self, sizes: Sequence[int], dropout: float, num_nodes: int | None, lr: float, weight_decay: float
     ) -> None:
         super().__init__()
         self.encoder = SageEncoder(sizes, check_number("dropout", dropout, 0, 1), num_nodes)
-        self.learning_rate = check_number("learning_rate", learning_rate, 0)
+        self.lr = check_number("lr", lr, 0)
         self.weight_decay = check_number("weight_decay", weight_decay, 0)
 
     def infer(self, data: GraphDataModule, split: str = "test") -> Tensor:
@@ -44,7 +44,7 @@ class _GraphSage(LightningModule):
         self._step(batch, "test")
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
-        return torch.optim.Adam(self.parameters(), lr=self.learning_rate, weight_decay=self.weight_decay)
+        return torch.optim.Adam(self.parameters(), lr=self.lr, weight_decay=self.weight_decay)
 
     def _step(self, batch: Any, stage: str) -> Tensor:
         raise NotImplementedError
@@ -60,7 +60,7 @@ class GraphSage(_GraphSage):
         hidden_size: The width of the hidden layers.
         num_layers: One per fanout.
         dropout: The share of hidden values that training drops.
-        learning_rate: Adam's.
+        lr: Adam's.
         weight_decay: Adam's.
         num_nodes: For a graph without features: an embedding is learned for each of this many nodes.
     """
@@ -69,18 +69,19 @@ class GraphSage(_GraphSage):
         self,
         num_features: int,
         num_classes: int,
+        *,
         target_kind: str = "class",
         hidden_size: int = 128,
         num_layers: int = 2,
         dropout: float = 0.5,
-        learning_rate: float = 0.003,
+        lr: float = 0.003,
         weight_decay: float = 5e-4,
         num_nodes: int | None = None,
     ) -> None:
         if num_classes == 0:
             raise ConfigError("num_classes is 0: the graph has no labels. Name them with the DataModule's labels=.")
         sizes = _sizes(num_features, hidden_size, num_layers, check_int("num_classes", num_classes, 1))
-        super().__init__(sizes, dropout, num_nodes, learning_rate, weight_decay)
+        super().__init__(sizes, dropout, num_nodes, lr, weight_decay)
         self.save_hyperparameters()
         self.target_kind = check_choice("target_kind", target_kind, ("class", "multilabel", "regression"))
         # A metric, because nodes without a label must not count, and `self.log` would weight by all seeds.
@@ -125,7 +126,7 @@ class LinkSage(_GraphSage):
         hidden_size: The width of the hidden layers and of the embeddings.
         num_layers: One per fanout.
         dropout: The share of hidden values that training drops.
-        learning_rate: Adam's.
+        lr: Adam's.
         weight_decay: Adam's.
         num_nodes: For a graph without features: an embedding is learned for each of this many nodes.
     """
@@ -133,15 +134,16 @@ class LinkSage(_GraphSage):
     def __init__(
         self,
         num_features: int,
+        *,
         hidden_size: int = 128,
         num_layers: int = 2,
         dropout: float = 0.0,
-        learning_rate: float = 0.003,
+        lr: float = 0.003,
         weight_decay: float = 0.0,
         num_nodes: int | None = None,
     ) -> None:
         sizes = _sizes(num_features, hidden_size, num_layers, hidden_size)
-        super().__init__(sizes, dropout, num_nodes, learning_rate, weight_decay)
+        super().__init__(sizes, dropout, num_nodes, lr, weight_decay)
         # LightningCLI also records the links from the data that this class has no argument for.
         self.save_hyperparameters(ignore=["num_classes", "target_kind"])
         self.offset = nn.Parameter(torch.zeros(()))

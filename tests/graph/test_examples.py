@@ -13,7 +13,7 @@ from lightning_fastload.runtime.datamodule import BaseDataModule
 from tests.graph.samples import DGL, GPU, dgl_has_cuda, small_graph
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
-SMALLER = ["--data.num_workers=0", "--trainer.max_epochs=2", "--trainer.devices=1", "--model.learning_rate=0.02"]
+SMALLER = ["--data.num_workers=0", "--trainer.max_epochs=2", "--trainer.devices=1", "--model.lr=0.02"]
 
 
 @pytest.fixture(scope="module")

@@ -113,7 +113,7 @@ def test_a_model_learns_from_it(device):
     torch.manual_seed(0)
     data = data_of(generate_graph(2000), backend="torch-gpu", device=device, batch_size=128)
     trainer = quiet_trainer(accelerator=device, max_epochs=3, check_val_every_n_epoch=3)
-    trainer.fit(GraphSage(32, 6, hidden_size=32, dropout=0.0, learning_rate=0.01), data)
+    trainer.fit(GraphSage(32, 6, hidden_size=32, dropout=0.0, lr=0.01), data)
     assert trainer.callback_metrics["val_accuracy"] > 0.8
 
 

@@ -76,7 +76,7 @@ def test_facebook_pages_as_published(real_data):
     data = data_of(real_data / "facebook", [3, 3], **options)
     assert (data.num_nodes, data.num_features) == (22_470, 4714)
     assert data.classes == ["company", "government", "politician", "tvshow"]
-    model = GraphSage(4714, 4, hidden_size=32, learning_rate=0.02)
+    model = GraphSage(4714, 4, hidden_size=32, lr=0.02)
     assert scores(model, data, epochs=1)["test_accuracy"] >= 0.85
 
 
@@ -155,7 +155,7 @@ def test_every_kind_of_target_is_learned_and_gaps_in_it_are_passed_over(target_k
         graph.labels = np.where(unlabelled[:, None], np.nan, one_hot * (1 if target_kind == "multilabel" else 1.5))
     data = data_of(graph, batch_size=60)
     assert data.target_kind == target_kind
-    model = GraphSage(32, data.num_classes, data.target_kind, hidden_size=32, dropout=0, learning_rate=0.02)
+    model = GraphSage(32, data.num_classes, target_kind=data.target_kind, hidden_size=32, dropout=0, lr=0.02)
     assert scores(model, data, epochs=4)["test_loss"] < 0.08
 
 
@@ -180,7 +180,7 @@ def test_predictions_name_the_users_nodes_and_links(batch_format, tmp_path):
         (lambda: GraphSage(4, 5, num_layers=3), {}, "num_layers=3, but the DataModule has 2 fanouts"),
         (lambda: GraphSage(4, 5), {"task": "link"}, "use LinkSage"),
         (lambda: LinkSage(4), {}, 'task="link"'),
-        (lambda: GraphSage(4, 5, "regression"), {}, "does not fit the labels"),
+        (lambda: GraphSage(4, 5, target_kind="regression"), {}, "does not fit the labels"),
         (lambda: GraphSage(0, 5), {}, "the graph has no features"),
         (lambda: GraphSage(4, 5), {"features": None}, "the batch has no features"),
         (lambda: GraphSage(9, 5), {}, "num_features=9, but the batch has 4"),
