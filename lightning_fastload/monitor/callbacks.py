@@ -14,13 +14,13 @@ from lightning_fastload.monitor.stats import Stats
 from lightning_fastload.monitor.summary import Summary, only, summarise
 from lightning_fastload.monitor.table import print_table
 from lightning_fastload.monitor.tally import TIMELINE_STEPS
-from lightning_fastload.runtime import placement
+from lightning_fastload.runtime.ranks import is_distributed
 
 
 class _Monitoring(Callback, Journal):
     """The first of a Trainer's monitoring callbacks measures, logs and prints for all of them."""
 
-    def __init__(self, report_dir: str | os.PathLike[str] | None = None, verbose: bool = True) -> None:
+    def __init__(self, report_dir: str | os.PathLike[str] | None = None, *, verbose: bool = True) -> None:
         Journal.__init__(self, report_dir, verbose)
         self._probe: Probe | None = None
         self._team: list[_Monitoring] = []
@@ -109,7 +109,7 @@ class _Monitoring(Callback, Journal):
         raise NotImplementedError
 
     def _publish(self, trainer: Trainer, own: list[Stats]) -> list[Summary]:
-        gather = trainer.world_size > 1 and placement.is_distributed()
+        gather = trainer.world_size > 1 and is_distributed()
         summaries = summarise(own, trainer.current_epoch, gather)
         self._share(trainer, summaries)
         groups = tuple(group for each in self._team for group in each._groups(self._team))
@@ -160,8 +160,8 @@ class LoaderLatency(_Monitoring):
         ConfigError: Before the run starts, if `report_dir` cannot be written to.
     """
 
-    def __init__(self, report_dir: str | os.PathLike[str] | None = None, verbose: bool = True) -> None:
-        super().__init__(report_dir, verbose)
+    def __init__(self, report_dir: str | os.PathLike[str] | None = None, *, verbose: bool = True) -> None:
+        super().__init__(report_dir, verbose=verbose)
 
     def _groups(self, team: Sequence[_Monitoring]) -> tuple[str, ...]:
         return BOTH if any(isinstance(each, DeviceOverlap) for each in team) else LOADER
@@ -181,8 +181,8 @@ class DeviceOverlap(_Monitoring):
         ConfigError: Before the run starts, if `report_dir` cannot be written to.
     """
 
-    def __init__(self, report_dir: str | os.PathLike[str] | None = None, verbose: bool = True) -> None:
-        super().__init__(report_dir, verbose)
+    def __init__(self, report_dir: str | os.PathLike[str] | None = None, *, verbose: bool = True) -> None:
+        super().__init__(report_dir, verbose=verbose)
 
     def _groups(self, team: Sequence[_Monitoring]) -> tuple[str, ...]:
         return OVERLAP

@@ -17,6 +17,7 @@ from lightning_fastload.monitor.summary import summarise
 from lightning_fastload.monitor.table import print_table
 from lightning_fastload.monitor.tally import TIMELINE_STEPS
 from lightning_fastload.runtime import placement
+from lightning_fastload.runtime.ranks import find_ranks
 
 T = TypeVar("T")
 
@@ -38,6 +39,7 @@ class LoaderMonitor(Journal):
     def __init__(
         self,
         report_dir: str | os.PathLike[str] | None = None,
+        *,
         verbose: bool = True,
         device: str | torch.device | None = None,
         gather_ranks: bool = True,
@@ -51,7 +53,7 @@ class LoaderMonitor(Journal):
         if self._writer is not None and (problem := self._writer.problem()):
             raise ConfigError(problem)
 
-    def watch(self, loader: Iterable[T], stage: str = "train") -> Iterable[T]:
+    def watch(self, loader: Iterable[T], *, stage: str = "train") -> Iterable[T]:
         """The loader's batches, unchanged. Each iteration is one pass, also if it is left early or nested in another.
 
         Args:
@@ -64,7 +66,7 @@ class LoaderMonitor(Journal):
         return (_SizedWatched if isinstance(loader, Sized) else _Watched)(self, loader, stage)
 
     def _pass(self, loader: Iterable[T], stage: str) -> Iterator[T]:
-        ranks = placement.find_ranks(None)
+        ranks = find_ranks(None)
         self._run.rank, self._run.local_ranks = ranks.rank, ranks.local_ranks
         in_use = torch.cuda.is_initialized()
         device = self._device or (torch.device("cuda", torch.cuda.current_device()) if in_use else torch.device("cpu"))

@@ -9,7 +9,7 @@ from lightning_fastload.core.checks import check_int
 from lightning_fastload.core.plan import Plan
 from lightning_fastload.core.spans import Telemetry
 from lightning_fastload.runtime.feed import Delivery, Feed, Position
-from lightning_fastload.runtime.state import STATE_VERSION, check_state_version
+from lightning_fastload.runtime.state import FORMAT_VERSION, check_state_version
 
 
 @dataclass
@@ -87,7 +87,7 @@ class Loader:
 
     def state_dict(self) -> dict[str, int]:
         """The position after the latest batch. Under a Trainer, the DataModule's state takes precedence."""
-        return {"version": STATE_VERSION, "epoch": self._epoch, "step": self._step}
+        return {"version": FORMAT_VERSION, "epoch": self._epoch, "step": self._step}
 
     def load_state_dict(self, state: Mapping[str, int]) -> None:
         """Make the next pass continue where `state_dict` was called."""

@@ -1,39 +1,14 @@
-"""Which rank this process is, and which device it feeds, and where its workers run."""
+"""Which device this rank feeds, and where its workers run."""
 
 import os
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
-import torch.distributed as dist
 from lightning.pytorch import Trainer
 
-from lightning_fastload.core.errors import BackendUnavailableError, ConfigError, DataError
+from lightning_fastload.core.errors import BackendUnavailableError, ConfigError
 from lightning_fastload.runtime import limits, topology
-
-
-class Ranks(NamedTuple):
-    rank: int = 0
-    world_size: int = 1
-    local_rank: int = 0
-    local_ranks: int = 1
-
-
-def find_ranks(trainer: Trainer | None) -> Ranks:
-    if trainer is not None:
-        # Under tensor or pipeline parallelism several processes must read the same shard.
-        shards = getattr(trainer.strategy, "distributed_sampler_kwargs", None) or {}
-        rank, world_size = shards.get("rank", trainer.global_rank), shards.get("num_replicas", trainer.world_size)
-        return Ranks(rank, world_size, trainer.local_rank, trainer.num_devices)
-    if is_distributed():
-        rank, world_size = dist.get_rank(), dist.get_world_size()
-        local_rank, local_ranks = os.environ.get("LOCAL_RANK", rank), os.environ.get("LOCAL_WORLD_SIZE", world_size)
-        return Ranks(rank, world_size, int(local_rank), int(local_ranks))
-    return Ranks()
-
-
-def is_distributed() -> bool:
-    return dist.is_available() and dist.is_initialized() and dist.get_world_size() > 1
+from lightning_fastload.runtime.ranks import Ranks
 
 
 def parse_device(device: str | torch.device) -> torch.device:
@@ -95,34 +70,3 @@ def pci_address(index: int) -> str | None:
 def _node_of_gpu(index: int) -> int | None:
     address = pci_address(index)
     return None if address is None else topology.node_of_pci_device(address)
-
-
-def check_ranks_agree(description: Mapping[str, Any]) -> None:
-    """Raise on every rank unless all describe the same experiment. All ranks must call this together."""
-    gathered = gather(dict(description))
-    for rank, theirs in enumerate(gathered):
-        if "error" in theirs:
-            raise DataError(f"Rank {rank} could not set up its data: {theirs['error']}")
-    first = gathered[0]
-    for rank, theirs in enumerate(gathered):
-        differing = [
-            f"{name} is {first.get(name)} on rank 0 and {theirs.get(name)} on rank {rank}"
-            for name in {**first, **theirs}
-            if first.get(name) != theirs.get(name)
-        ]
-        if differing:
-            raise DataError(
-                f"The ranks disagree about the experiment: {'; '.join(differing)}. Every rank needs the same data, "
-                "options and seed (pass seed= if the global seed differs by rank); the plan gives each its own share."
-            )
-
-
-def tell_ranks_of(error: Exception) -> None:
-    """Stands in for `check_ranks_agree` on a rank that failed, so that the others stop instead of waiting."""
-    gather({"error": str(error)})
-
-
-def gather(value: object) -> list[Any]:
-    gathered: list[Any] = [None] * dist.get_world_size()
-    dist.all_gather_object(gathered, value)
-    return gathered

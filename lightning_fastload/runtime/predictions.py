@@ -14,10 +14,11 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 
 from lightning_fastload.core.checks import check_int, check_number
 from lightning_fastload.core.errors import ConfigError
-from lightning_fastload.runtime import lightning_internals, placement
+from lightning_fastload.runtime import lightning_internals
 from lightning_fastload.runtime.batch import Batch
 from lightning_fastload.runtime.datamodule import BaseDataModule
 from lightning_fastload.runtime.loader import Loader
+from lightning_fastload.runtime.ranks import gather, is_distributed
 
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 _NEGATIVE_INTEGER = re.compile(r"-\d+")
@@ -78,8 +79,8 @@ class PredictionWriter(Callback):
 
     def on_predict_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         parts, self._parts = self._parts, []
-        if placement.is_distributed():
-            parts = [part for of_rank in placement.gather(parts) for part in of_rank]
+        if is_distributed():
+            parts = [part for of_rank in gather(parts) for part in of_rank]
         if trainer.is_global_zero and parts:
             ids, *columns = (np.concatenate(column) for column in zip(*parts, strict=True))
             data, order = _data_and_loader(trainer)[0], ids.argsort(kind="stable")

@@ -6,14 +6,14 @@ from typing import Any
 
 from lightning_fastload.core.errors import ConfigError
 
-STATE_VERSION = 1
+FORMAT_VERSION = 1
 
 
 def check_state_version(state: Mapping[str, Any]) -> None:
-    if state.get("version") != STATE_VERSION:
+    if state.get("version") != FORMAT_VERSION:
         raise ConfigError(
             f"The checkpoint's data state has format version {state.get('version')!r}, and this release of "
-            f"lightning_fastload reads version {STATE_VERSION}. Upgrade lightning_fastload."
+            f"lightning_fastload reads version {FORMAT_VERSION}. Upgrade lightning_fastload."
         )
 
 

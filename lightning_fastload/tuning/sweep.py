@@ -21,6 +21,7 @@ from lightning_fastload.core.checks import check_flag, check_int, check_number
 from lightning_fastload.core.errors import BackendUnavailableError, ConfigError
 from lightning_fastload.runtime import limits, placement, topology
 from lightning_fastload.runtime.datamodule import BaseDataModule
+from lightning_fastload.runtime.ranks import is_distributed
 from lightning_fastload.tuning.cpu_use import LoaderThreads, OtherPrograms
 from lightning_fastload.tuning.detect import detect_data
 from lightning_fastload.tuning.loops import PlainLoop, TrainerLoop
@@ -42,7 +43,7 @@ def tune(
     trainer: Trainer | None = None,
     budget_s: float = BUDGET_S,
     backends: Sequence[str] | None = None,
-    workers: Sequence[int] | None = None,
+    num_workers: Sequence[int] | None = None,
     verbose: bool = True,
 ) -> Tuning:
     """Sweep backend, workers, prefetch depth and pinning, with the loader alone and with the training step.
@@ -55,7 +56,7 @@ def tune(
             and clipping of gradients are taken from. It is not run.
         budget_s: The seconds to spend, once the data is indexed and the model has taken a step.
         backends: Those to compare. By default all that can run here.
-        workers: The numbers of workers to try. By default from 0 to one per core, and on while that helps.
+        num_workers: The numbers of workers to try. By default from 0 to one per core, and on while that helps.
         verbose: Whether a progress bar and the result are printed.
 
     Raises:
@@ -66,7 +67,7 @@ def tune(
             model = copy.deepcopy(model, {id(data): data})
         except Exception as error:
             raise ConfigError(f"tune() trains a copy of the model, and cannot make one: {error}") from error
-    return tune_in_place(data, model, trainer, budget_s, backends, workers, verbose)
+    return tune_in_place(data, model, trainer, budget_s, backends, num_workers, verbose)
 
 
 def tune_in_place(
@@ -75,14 +76,15 @@ def tune_in_place(
     trainer: Trainer | None,
     budget_s: float,
     backends: Sequence[str] | None,
-    workers: Sequence[int] | None,
+    num_workers: Sequence[int] | None,
     verbose: bool,
 ) -> Tuning:
     """`tune`, but it trains `model` itself."""
     check_number("budget_s", budget_s, 0, exclusive=True)
     check_flag("verbose", verbose)
-    workers = None if workers is None else [check_int("Each of workers", n, 0) for n in _listed("workers", workers)]
-    if placement.is_distributed():
+    if num_workers is not None:
+        num_workers = [check_int("Each of num_workers", count, 0) for count in _listed("num_workers", num_workers)]
+    if is_distributed():
         raise ConfigError("tune() runs in one process. Call it outside the process group, with trainer= for the ranks.")
     if isinstance(data, str | os.PathLike):
         name, arguments = detect_data(data)
@@ -102,7 +104,7 @@ def tune_in_place(
             form = "{desc} {percentage:3.0f}%|{bar}| {n:.0f}/{total:.0f} s"
             with tqdm(total=budget_s, bar_format=form, leave=False, disable=not verbose) as progress:
                 measure = _Bench(data, loop, model is not None, progress).measure
-                search = Search(replace(space, workers=workers), measure, budget_s, perf_counter)
+                search = Search(replace(space, workers=num_workers), measure, budget_s, perf_counter)
                 search.run()
     trials, failed = list(search.trials.values()), search.failed | ruled_out
     machine = Machine(str(loop.device), space.cores, loop.ranks, others.cores_taken(space.cores))
