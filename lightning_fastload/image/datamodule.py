@@ -111,7 +111,7 @@ class ImageDataModule(RecipeDataModule):
             raise ConfigError("There is no cache to fill. Pass cache=ImageCache(...).")
         tasks = {split: self._task(split) for split in self._splits()}
         cached = {split: task for split, task in tasks.items() if task.training or task.transform is None}
-        return fill_caches(cached, self.num_workers, progress)
+        return fill_caches(cached, self.cache, self.num_workers, progress)
 
     def _task(self, split: str) -> ImageTask:
         transform = self.transform if split == "train" else self.eval_transform

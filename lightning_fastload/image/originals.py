@@ -21,9 +21,6 @@ class Originals:
         """What the user should hear about, although no image is affected."""
         return None
 
-    def count_cached(self) -> int:
-        return 0
-
     def fetch(self, ids: list[int], job: Job) -> Iterator[EncodedImage | BadFileError]:
         """The images in order, with the error in place of a bad one."""
         contents = self.files.read_many(ids)

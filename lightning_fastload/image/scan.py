@@ -6,7 +6,7 @@ import numpy as np
 
 from lightning_fastload.core.errors import BadFileError
 from lightning_fastload.core.plan import PlannedBatch
-from lightning_fastload.image.encoded import EncodedImage
+from lightning_fastload.image.originals import Originals
 from lightning_fastload.runtime.job import Job
 from lightning_fastload.sources.files import Files
 
@@ -26,19 +26,12 @@ class ImageScanner:
 
     def produce(self, planned: PlannedBatch, job: Job) -> Findings:
         sizes, bad = [], []
-        contents = self._files.read_many(planned.ids.tolist())
-        for sample_id in planned.ids.tolist():
-            job.working_on(sample_id)
-            data = next(contents)
+        for image in Originals(self._files).fetch(planned.ids.tolist(), job):
             try:
-                if isinstance(data, BadFileError):
-                    raise data
-                sizes.append(self._size_of(self._files.path(sample_id), data))
+                if isinstance(image, BadFileError):
+                    raise image
+                image.stored_pixels()
+                sizes.append(image.size)
             except BadFileError as error:
                 bad.append(BadFileError(error.path, error.reason))
         return Findings(np.array(sizes, np.int64).reshape(-1, 2), bad)
-
-    def _size_of(self, path: str, data: bytes) -> tuple[int, int]:
-        image = EncodedImage.inspect(path, data)
-        image.stored_pixels()
-        return image.size

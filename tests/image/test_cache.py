@@ -41,7 +41,10 @@ def source(originals, tmp_path):
 
 @pytest.fixture
 def cache(tmp_path):
-    return lambda format="raw", **options: ImageCache(format, tmp_path / "cache", **{"short_side": 96} | options)
+    def make(format="raw", **options):
+        return ImageCache(format, tmp_path / "cache", **({} if format == "tiled" else {"short_side": 96}) | options)
+
+    return make
 
 
 @pytest.fixture
@@ -252,6 +255,12 @@ def test_bad_options_are_refused_by_name(source, tmp_path):
     (tmp_path / "file").touch()
     with pytest.raises(FastloadError, match=r"Cannot keep a cache in \S*file"):
         pixels(source, ImageCache("raw", tmp_path / "file"))
+
+
+@pytest.mark.parametrize(("format", "option"), [("tiled", "short_side"), ("tiled", "quality"), ("raw", "quality")])
+def test_an_option_of_another_format_draws_a_warning(format, option):
+    with pytest.warns(FastloadWarning, match=f"{option} has no effect on a '{format}' cache"):
+        ImageCache(format, **{option: 50})
 
 
 def test_the_command_fills_what_training_reads_and_clears_only_its_own_files(source, cache, reads, capsys):

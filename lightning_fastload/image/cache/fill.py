@@ -8,7 +8,7 @@ from tqdm import tqdm
 
 from lightning_fastload.core.errors import BadFileError
 from lightning_fastload.core.plan import Plan, PlannedBatch
-from lightning_fastload.image.read import ImageProducer
+from lightning_fastload.image.cache.options import ImageCache
 from lightning_fastload.image.task import ImageTask
 from lightning_fastload.runtime.job import Job
 from lightning_fastload.runtime.limits import usable_cores
@@ -28,27 +28,35 @@ class Filling(NamedTuple):
     """Why the cache took no more."""
 
 
-class _Filler(ImageProducer):
-    caches_crops = True
+class _Filler:
+    def __init__(self, task: ImageTask, cache: ImageCache) -> None:
+        from lightning_fastload.image.cache.reader import CachedImages  # It needs POSIX file locks.
+
+        self.images = CachedImages(task, cache)
+
+    def describe(self, sample_id: int) -> str:
+        return self.images.files.path(sample_id)
 
     def produce(self, planned: PlannedBatch, job: Job) -> tuple[list[BadFileError], str | None]:
         images = self.images.fetch(planned.ids.tolist(), job)
         return [BadFileError(*each.args) for each in images if isinstance(each, BadFileError)], self.images.warning
 
 
-def fill_caches(tasks: Mapping[str, ImageTask], workers: int | None, progress: bool) -> dict[str, Filling]:
+def fill_caches(
+    tasks: Mapping[str, ImageTask], cache: ImageCache, workers: int | None, progress: bool
+) -> dict[str, Filling]:
     settings = Settings.for_host(usable_cores() if workers is None else workers)
     total = sum(map(len, tasks.values()))
     with closing(settings), tqdm(total=total, unit="file", leave=False, disable=not progress) as bar:
-        return {split: _fill(task, settings, bar) for split, task in tasks.items()}
+        return {split: _fill(_Filler(task, cache), len(task), settings, bar) for split, task in tasks.items()}
 
 
-def _fill(task: ImageTask, settings: Settings, bar: tqdm) -> Filling:
-    filler, bad, warning = _Filler(task), [], None
-    with closing(Prefetcher(filler, settings).run(Plan(len(task), _FILES_PER_JOB).batches(0))) as results:
+def _fill(filler: _Filler, samples: int, settings: Settings, bar: tqdm) -> Filling:
+    bad, warning = [], None
+    with closing(Prefetcher(filler, settings).run(Plan(samples, _FILES_PER_JOB).batches(0))) as results:
         for planned, (errors, warning), _ in results:
             bar.update(len(planned))
             bad += errors
             if warning is not None:
                 break
-    return Filling(len(task), filler.images.count_cached(), bad, warning)
+    return Filling(samples, filler.images.store.count(), bad, warning)

@@ -1,11 +1,12 @@
 """What the user says about the cache."""
 
 import os
+import warnings
 from dataclasses import dataclass
 from pathlib import Path
 
 from lightning_fastload.core.checks import check_choice, check_int, check_number
-from lightning_fastload.core.errors import ConfigError
+from lightning_fastload.core.errors import ConfigError, FastloadWarning
 from lightning_fastload.sources.cache_dir import cache_dir
 
 FORMATS = ("tiled", "raw", "jpeg")
@@ -44,6 +45,9 @@ class ImageCache:
         check_number("quality", check_int("quality", self.quality, 1), 1, 100)
         if self.max_gb is not None:
             check_number("max_gb", self.max_gb, 0, exclusive=True)
+        for name, formats in (("short_side", ("raw", "jpeg")), ("quality", ("jpeg",))):
+            if self.format not in formats and getattr(self, name) != getattr(ImageCache, name):
+                warnings.warn(f"{name} has no effect on a {self.format!r} cache.", FastloadWarning, stacklevel=3)
 
     @property
     def folder(self) -> Path:

@@ -45,9 +45,6 @@ class CachedImages(Originals):
             "is read from the source. `fastload cache --clear` frees it of other data."
         )
 
-    def count_cached(self) -> int:
-        return self.store.count()
-
     def fetch(self, ids: list[int], job: Job) -> Iterator[EncodedImage | BadFileError]:
         paths = [self.files.path(sample_id) for sample_id in ids]
         # Stamps come before reads: a file that changes in between is then outdated, instead of wrong for good.
