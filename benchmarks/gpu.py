@@ -11,7 +11,7 @@ from pathlib import Path
 import image_peers
 import numpy as np
 import torch
-from harness import endless, interleave, print_figures, rate_over
+from harness import endless, interleave, print_figures, steady_rate
 
 from lightning_fastload import Graph, GraphDataModule, ImageDataModule
 from lightning_fastload.models.image_data import write_shapes
@@ -52,7 +52,8 @@ def compare(loaders, samples_in, unit, flags):
             torch.cuda.current_stream().synchronize()  # Queued work is not a delivered batch.
         return samples_in(batch)
 
-    runs = {name: partial(rate_over, batches, arrived, flags.workers, flags.seconds) for name, batches in loaders}
+    timing = {"skip": 2 * flags.workers + 4, "count": flags.workers, "seconds": flags.seconds}
+    runs = {name: partial(steady_rate, batches, arrived, **timing) for name, batches in loaders}
     peer, *ours = runs
     # A shared host may never look idle, and this run has a time limit.
     print_figures(interleave(runs, flags.rounds, patience_s=1.5), unit, [(name, peer) for name in ours])

@@ -17,23 +17,21 @@ def endless(loader: Iterable[Any]) -> Iterator[Any]:
         yield from loader
 
 
-def steady_rate(batches: Iterator[Any], samples_in: Callable[[Any], int], skip: int, count: int) -> float:
-    """Samples per second over `count` batches, after `skip` have drained what was prefetched while others ran."""
+def steady_rate(
+    batches: Iterator[Any], samples_in: Callable[[Any], int], skip: int, count: int, seconds: float = 0.0
+) -> float:
+    """Samples per second, after `skip` batches have drained what was prefetched while others ran.
+
+    It times `count` batches at a go, until `seconds` have passed. Workers tend to deliver together, so `count` should
+    be a multiple of their number.
+    """
     for _ in islice(batches, skip):
         pass
-    start = time.perf_counter()
-    samples = sum(samples_in(batch) for batch in islice(batches, count))
-    return samples / (time.perf_counter() - start)
-
-
-def rate_over(batches: Iterator[Any], samples_in: Callable[[Any], int], workers: int, seconds: float) -> float:
-    """`steady_rate` over at least `seconds`, in whole turns of the workers, whose batches tend to arrive together."""
-    for _ in islice(batches, 2 * workers + 4):
-        pass
     start, samples = time.perf_counter(), 0
-    while (elapsed := time.perf_counter() - start) < seconds:
-        samples += sum(samples_in(batch) for batch in islice(batches, workers))
-    return samples / elapsed
+    while True:
+        samples += sum(samples_in(batch) for batch in islice(batches, count))
+        if (elapsed := time.perf_counter() - start) >= seconds:
+            return samples / elapsed
 
 
 def interleave(

@@ -13,7 +13,7 @@ from functools import partial
 import image_peers
 import image_set
 from chart import draw_chart
-from harness import endless, interleave, print_figures, rate_over
+from harness import endless, interleave, print_figures, steady_rate
 
 from lightning_fastload import ImageCache, ImageDataModule, ImageRecipe
 from lightning_fastload.runtime.limits import usable_cores
@@ -77,12 +77,13 @@ def main():
     flags = parser.parse_args()
     # A filling cache must never see an image twice.
     count = flags.workers * (3000 * (flags.rounds + 1) if flags.suite == "filling" else 3072)
+    timing = {"skip": 2 * flags.workers + 4, "count": flags.workers, "seconds": flags.seconds}
     with tempfile.TemporaryDirectory() as scratch:
         folder, runs = image_set.link_benchmark_set(flags, scratch, count), {}
         for name, make in SUITES[flags.suite].items():
             if name in (flags.only or [name]) and image_peers.is_installed(name):
                 batches = endless(make(folder, flags.batch_size, flags.workers))
-                runs[name] = partial(rate_over, batches, lambda batch: len(batch[0]), flags.workers, flags.seconds)
+                runs[name] = partial(steady_rate, batches, lambda batch: len(batch[0]), **timing)
         os.sync()
         figures = interleave(runs, flags.rounds)
         runs.clear()
