@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import KW_ONLY, dataclass
+from pathlib import Path
 from typing import Any, Literal
 
 from lightning_fastload.core.checks import check_choice
@@ -26,7 +27,7 @@ class Manifest:
     """
 
     path: Any
-    root: str | None = None
+    root: str | Path | None = None
     _: KW_ONLY
     path_column: str | None = None
     label_columns: str | list[str] | None = None

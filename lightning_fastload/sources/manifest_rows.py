@@ -106,6 +106,8 @@ def _read_list(path: str, endings: tuple[str, ...]) -> pd.DataFrame | None:
         frame["label"] = frame["label"].str.split()
     if (frame["label"] == "").all():
         del frame["label"]
+    elif "split" not in frame and _names_several_splits(frame["label"]):
+        frame = frame.rename(columns={"label": "split"})
     frame.attrs.update(path=path, header=True)
     return frame
 
@@ -159,13 +161,12 @@ def _splits(frame: pd.DataFrame, manifest: Manifest) -> tuple[np.ndarray | None,
     """Each row's position in `SPLITS`, if the table has splits, and the columns that say so."""
     chosen = None if manifest.split_column is None else _column(frame, manifest.split_column, "split_column")
     fold_column = find_column(frame, *_FOLD_NAMES)
-    if manifest.fold is None:
-        column = chosen or _usual_column(frame, _SPLIT_NAMES, "split_column")
-        column = column or _unnamed_split_column(frame, manifest)
-    else:
+    if manifest.fold is not None:
         fold_column = chosen or fold_column or _column(frame, "split", "or 'fold', for the option fold")
-        column = find_column(frame, "split")
-        column = None if column == fold_column else column
+        chosen = None
+    # Beside the folds, another column may set test rows aside.
+    rest = frame if manifest.fold is None else frame.drop(columns=[fold_column])
+    column = chosen or _usual_column(rest, _SPLIT_NAMES, "split_column") or _unnamed_split_column(rest, manifest)
     splits = None if column is None else _named_splits(frame, column)
     if manifest.fold is not None and fold_column is not None:
         splits = _fold_splits(frame, fold_column, str(manifest.fold), splits)
@@ -175,13 +176,11 @@ def _splits(frame: pd.DataFrame, manifest: Manifest) -> tuple[np.ndarray | None,
 def _unnamed_split_column(frame: pd.DataFrame, manifest: Manifest) -> str | None:
     """Overlooking it would mean training on the test set."""
     labels = {find_column(frame, name) for name in manifest.label_columns or _LABEL_NAMES}
-    if not frame.attrs["header"] and len(frame.columns) <= 2:
-        return None
+    could_be_label = frame.attrs["header"] or len(frame.columns) <= 2
     for name in frame.columns:
         if name in labels or not all(map(split_named, frame[name][:20])):
             continue
-        # One such word proves little: a column of vehicles may start with "train".
-        if not frame.attrs["header"] or len(set(map(split_named, frame[name].astype(str).unique())) - {None}) > 1:
+        if not could_be_label or _names_several_splits(frame[name]):
             return name
     if (flag := find_column(frame, *_FLAG_NAMES)) and flag not in labels and frame[flag].astype(str).nunique() > 1:
         message = (
@@ -190,6 +189,11 @@ def _unnamed_split_column(frame: pd.DataFrame, manifest: Manifest) -> str | None
         )
         warnings.warn(message, FastloadWarning, stacklevel=2)
     return None
+
+
+def _names_several_splits(cells: pd.Series) -> bool:
+    """One such word proves little: a column of vehicles may start with "train"."""
+    return all(map(split_named, cells[:20])) and len(set(map(split_named, cells.astype(str).unique())) - {None}) > 1
 
 
 def _named_splits(frame: pd.DataFrame, column: str) -> np.ndarray:

@@ -22,7 +22,7 @@ LARGEST_TARGET_MATRIX = 2_000_000_000
 """Samples times labels."""
 
 _FLAGS = {"true": "1", "yes": "1", "false": "0", "no": "0"}
-_GAPS = ("na", "n/a", "#n/a", "nan", "null", "none", "-", "?", "inf", "-inf")
+_GAPS = ("na", "n/a", "nan", "null", "none", "-", "?", "inf", "-inf")
 _NUMBER = re.compile(r"[-+\u2212]?([0-9]([0-9.,]|[\s'\u2019](?=[0-9]{3}))*|\.[0-9]+)([eE][-+]?[0-9]+)?")
 _FULL_WIDTH = str.maketrans({code: code - 0xFEE0 for code in range(0xFF0B, 0xFF1A)})  # Digits, signs and marks.
 _INTEGER = re.compile(r"-?[0-9]+")
@@ -36,24 +36,34 @@ def read_labels(frame: pd.DataFrame, columns: list[str], separator: str | None, 
             raise ConfigError(f'target_kind="class" takes one label column, not {columns}.')
         return _matrix(frame, np.stack([_quantities(frame, column) for column in columns], axis=1), columns, kind)
     column, cells = columns[0], frame[columns[0]]
-    if separator or kind == "multilabel" or holds_lists(cells).any() or (kind != "class" and _are_written_lists(cells)):
+    if separator or holds_lists(cells).any() or (kind != "class" and _are_written_lists(cells)):
         return _lists(frame, column, separator, kind)
+    if kind == "multilabel":
+        names = [name for name in cells.unique() if not name.startswith("[")]
+        _refuse_compounds(names, lambda name: _quote(frame, column, (cells == name).to_numpy(), name))
+        return _lists(frame, column, None, kind)
     if kind == "regression" or (kind is None and column in frame.attrs.get("float_columns", ())):
         return _matrix(frame, _quantities(frame, column)[:, None], columns, "regression")
     return _single(frame, column, kind)
+
+
+def _quote(frame: pd.DataFrame, column: str, rows: np.ndarray, value: object) -> str:
+    """For messages: `value`, at the first row that is true in `rows`."""
+    return f"{locate(frame, int(rows.argmax()))}, column {column!r}: {value!r}"
 
 
 def _single(frame: pd.DataFrame, column: str, kind: str | None) -> Labels:
     values, names = _factorize(frame[column].where(frame[column] != ""))
 
     def quote(name: str) -> str:
-        return f"{locate(frame, int(np.argmax(values == names.index(name))))}, column {column!r}: {name!r}"
+        return _quote(frame, column, values == names.index(name), name)
 
     numbers = [name for name in names if _NUMBER.fullmatch(name)]
     words = [name for name in names if not _NUMBER.fullmatch(name)]
     fractional = [name for name in numbers if not _INTEGER.fullmatch(name)]
     if kind is None and numbers and words:
-        if len(words) <= 2 and (gaps := [word for word in words if word.lower() in _GAPS]):
+        # A spreadsheet's errors start with #.
+        if len(words) <= 2 and (gaps := [word for word in words if word.lower() in _GAPS or word[0] == "#"]):
             raise DataError(
                 f"{quote(gaps[0])} stands among numbers. Leave the cell empty if there is no label, or pass "
                 'Manifest(..., target_kind="class") if it is a class.'
@@ -178,8 +188,7 @@ def _lists(frame: pd.DataFrame, column: str, separator: str | None, kind: str | 
     width = int(lengths.max())
 
     def refuse(rows: np.ndarray, problem: str) -> DataError:
-        row = int(rows.argmax())
-        return DataError(f"{locate(frame, row)}, column {column!r}: {frame[column].iloc[row]!r} {problem}.")
+        return DataError(f"{_quote(frame, column, rows, frame[column].iloc[int(rows.argmax())])} {problem}.")
 
     if kind == "class":
         if width > 1:
@@ -189,17 +198,22 @@ def _lists(frame: pd.DataFrame, column: str, separator: str | None, kind: str | 
         return Labels(values, names, integers_are_indices=True)
     uneven = (lengths != width) & (lengths > 0)
     numeric = all(map(_NUMBER.fullmatch, names))
-    # A set of labels names none twice, so [0, 1, 0] is a vector.
-    repeats = numeric and not uneven.any() and any(len(set(row)) < len(row) for row in rows)
-    if kind == "regression" or repeats or (numeric and not all(map(_INTEGER.fullmatch, names))):
+    integers = all(map(_INTEGER.fullmatch, names))
+    could_be_vectors = integers and width > 1 and not uneven.any()
+    are_flags = could_be_vectors and set(names) <= {"0", "1"}
+    if kind == "regression" or are_flags or (numeric and not integers):
         if uneven.any():
             raise refuse(uneven, f"has fewer than the {width} numbers of other rows")
         matrix = np.full((len(rows), width), np.nan)
         numbers = parse_numbers(items, lambda at: f"{locate(frame, owners[at])}, column {column!r}")
         matrix[lengths > 0] = numbers.reshape(-1, width)
         return _matrix(frame, matrix, [str(number) for number in range(width)], kind)
-    if kind is None and width == 2 and set(names) == {"0", "1"} and not uneven.any():
-        raise refuse(lengths > 0, "could be one flag per class or a list of classes. Use one column per class")
+    if kind is None and could_be_vectors:
+        raise refuse(
+            lengths > 0,
+            f"could be {width} classes or {width} quantities, as every row has that many integers. Pass "
+            'Manifest(..., target_kind="multilabel") or target_kind="regression"',
+        )
     if len(rows) * len(names) > LARGEST_TARGET_MATRIX:
         raise refuse(
             lengths > 0, f"and the other rows have {len(names):,} labels: past {LARGEST_TARGET_MATRIX:,} cells"

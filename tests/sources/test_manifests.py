@@ -95,10 +95,21 @@ def test_splits_can_be_separate_files_or_one_file_twice(write):
         catalog_of({"test": both})
 
 
+@pytest.mark.parametrize(("name", "gap"), [("m.txt", " "), ("m.csv", ",")])
+def test_splits_without_a_header_are_no_classes(write, name, gap):
+    catalog = catalog_of(write(f"{A}{gap}train\n{C}{gap}val\n", name))
+    assert (samples(catalog), samples(catalog, "val")) == ([(A, -1)], [(C, -1)])
+
+
 def test_folds(labelled):
     assert_clean(catalog_of(labelled("hot dog,0", "NA,1", "hot dog,2.0", header="label,Fold", fold=2)))
-    cells = ("a,0,train", "a,1,train", "a,,test")
-    catalog = catalog_of(labelled(*cells, header="label,k,split", split_column="k", fold=0))
+    assert_clean(catalog_of(labelled("hot dog,0", "NA,1", "hot dog,2", header="label,split", fold=2)))
+
+
+@pytest.mark.parametrize(("column", "no_fold"), [("split", ""), ("subset", "-1"), ("usage", "-1")])
+def test_test_rows_stay_out_of_the_folds(labelled, column, no_fold):
+    cells = ("a,0,train", "a,1,train", f"a,{no_fold},test")
+    catalog = catalog_of(labelled(*cells, header=f"label,k,{column}", split_column="k", fold=0))
     assert [samples(catalog, split) for split in ("train", "val", "test")] == [[(B, 0)], [(A, 0)], [(C, 0)]]
 
 
@@ -110,6 +121,7 @@ def test_absolute_paths_have_the_fingerprint_of_anywhere(root, tmp_path):
 
 
 TWO_COLUMNS = {"header": "y,x", "label_columns": ["y", "x"]}
+MULTILABEL = {"target_kind": "multilabel"}
 SETS = [[1, 1], [0, 1], [0, 0]]
 
 
@@ -135,6 +147,16 @@ SETS = [[1, 1], [0, 1], [0, 0]]
         (["1 0", "1", ""], {"label_separator": " "}, "multilabel", ["0", "1"], SETS),
         (["\"['b', 'a']\"", "['b']", "[]"], {}, "multilabel", ["a", "b"], SETS),
         (["[1 1]", "[0 1]", "[0 0]"], {}, "multilabel", ["0", "1"], SETS),
+        (["[1 0]", "[0 1]", "[0 1]"], MULTILABEL, "multilabel", ["0", "1"], [[1, 0], [0, 1], [0, 1]]),
+        (["[1 2]", "[2 2]", "[0 1]"], MULTILABEL, "multilabel", ["0", "1", "2"], [[0, 1, 1], [0, 0, 1], [1, 1, 0]]),
+        (
+            ["[1 2]", "[2 2]", "[0 1]"],
+            {"target_kind": "regression"},
+            "regression",
+            ["0", "1"],
+            [[1, 2], [2, 2], [0, 1]],
+        ),
+        (["a", "b", ""], MULTILABEL, "multilabel", ["a", "b"], [[1, 0], [0, 1], [0, 0]]),
         (["1,1", "0,TRUE", "0,false"], TWO_COLUMNS, "multilabel", ["y", "x"], SETS),
         (["1,1", "0,2.5", "0,0"], TWO_COLUMNS, "regression", ["y", "x"], [[1, 1], [0, 2.5], [0, 0]]),
     ],
@@ -178,11 +200,14 @@ def test_an_unlabelled_test_split_shares_the_table(labelled):
         (["1", "-1", "0"], {}, "line 3: the label -1 is no class index"),
         (["1", "99999999999", "0"], {}, "line 3: the label 99999999999 is no class index"),
         (["1", "N/A", "0"], {}, "line 3, column 'label': 'N/A' stands among numbers"),
+        (["1", "#REF!", "0"], {}, "line 3, column 'label': '#REF!' stands among numbers"),
         (["1.5", "2.5", "tall"], {}, "line 4, column 'label': 'tall' is not a number"),
         (["1", "2.0", "3.0"], {}, "line 3, column 'label': '2.0' could be a class or a quantity"),
         (["1", '"2,345"', "3"], {}, "line 3, column 'label': '2,345' could have a decimal mark"),
         (["1.5", "1e99", "3"], {}, "line 3: .* not a finite float32"),
         (["a", "a;b", "b"], {}, "line 3, column 'label': 'a;b' looks like several labels"),
+        (["a", "a;b", "b"], MULTILABEL, "line 3, column 'label': 'a;b' looks like several labels"),
+        (["[120 3]", "[95 0]", "[70 1]"], {}, "line 2, column 'label': .* could be 2 classes or 2 quantities"),
         (["a|b", "a|c", "d"], {}, "line 2, column 'label': .* looks like several labels"),
         (["{'id': 1}", "{'id': 2}", "{}"], {}, "line 2, column 'label': .* is a record"),
         (["1,1", "0,", "0,0"], TWO_COLUMNS, "line 3: the target 'x' .* is missing"),
