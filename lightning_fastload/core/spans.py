@@ -42,7 +42,6 @@ class BatchTrace(NamedTuple):
 
     samples: int
     requested: float
-    delivered: float
     spans: Sequence[Span]
     """A batch that was prefetched during the previous epoch has spans from before its own epoch began."""
     copy: CopySpan | None = None

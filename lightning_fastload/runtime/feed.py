@@ -84,7 +84,7 @@ class Feed:
         self.skips.record(produced.skipped)
         weight = 0 if planned.filler else produced.samples
         for listener in self.telemetry.listeners:
-            listener(BatchTrace(weight, requested, perf_counter(), produced.spans, copy))
+            listener(BatchTrace(weight, requested, produced.spans, copy))
         return produced.payload, Delivery(planned, weight)
 
     def close(self) -> None:

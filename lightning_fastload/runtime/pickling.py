@@ -32,12 +32,24 @@ class _Pickler(cloudpickle.Pickler):
     """cloudpickle also takes lambdas and classes of `__main__`, which a fresh process could not import."""
 
     def reducer_override(self, value: Any) -> Any:
+        if type(value) is np.ndarray and (reduced := _reduce_array(value)):
+            return reduced
         if type(value) is np.memmap and (reduced := _reduce_memmap(value)):
             return reduced
         torch = sys.modules.get("torch")
         if torch is not None and type(value) is torch.Tensor and (reduced := _reduce_tensor(value, torch)):
             return reduced
         return super().reducer_override(value)
+
+
+def _reduce_array(array: np.ndarray) -> tuple[Any, ...] | None:
+    """Before 2.3, NumPy copies a transposed array into the stream. Its own way also takes longer to load."""
+    if array.dtype.kind not in "biufc" or array.dtype.metadata or array.size == 0:
+        return None
+    in_memory_order = array.transpose(sorted(range(array.ndim), key=array.strides.__getitem__, reverse=True))
+    if not in_memory_order.flags.c_contiguous:
+        return None
+    return np.ndarray, (array.shape, array.dtype.str, pickle.PickleBuffer(in_memory_order), 0, array.strides)
 
 
 def _reduce_memmap(array: np.memmap) -> tuple[Any, ...] | None:

@@ -124,7 +124,8 @@ class WorkerPool:
         if isinstance(reply, Exception):
             self._slots.give_back(ticket.slot)
             raise reply
-        stream, places, used, span = reply
+        stream, places, used, span_fields = reply
+        span = Span._make(span_fields)  # Unpickling it would import its class anew for every batch.
         if not places:
             self._slots.give_back(ticket.slot)
             return pickle.loads(stream), span, used

@@ -92,7 +92,7 @@ class _Worker:
         job = _SlotJob(self, slot)
         stream, buffers = pickling.dumps(produce(producer, planned, job))
         places = [job.place(buffer) for buffer in buffers]
-        return stream, places, job.used, job.span(self._lane)
+        return stream, places, job.used, tuple(job.span(self._lane))
 
     def _producer(self, offset: int, nbytes: int, contents_bytes: int) -> Producer:
         if offset not in self._producers:

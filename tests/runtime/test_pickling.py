@@ -19,6 +19,22 @@ TENSORS = {
     "sparse": torch.eye(3).to_sparse(),
     "with grad": torch.ones(2, requires_grad=True),
 }
+GRID = np.arange(24).reshape(2, 3, 4)
+ARRAYS = {
+    "scalar": np.array(3.5),
+    "empty": GRID[:0],
+    "transposed": GRID.transpose(1, 2, 0),
+    "reversed": GRID[::-1],
+    "one reversed row": GRID[:1][::-1],
+    "slice": GRID[:, ::2],
+    "broadcast": np.broadcast_to(GRID[:1], (5, 3, 4)),
+    "big-endian": GRID.astype(">u2"),
+    "half": GRID.astype(np.float16),
+    "text": np.array(["a", "bc"]),
+    "objects": np.array([None, "a"]),
+    "dates": GRID.astype("datetime64[D]"),
+    "records": np.zeros(2, [("a", "i4"), ("b", "f8")]),
+}
 
 
 def round_trip(value):
@@ -33,6 +49,19 @@ def test_tensors_arrive_unchanged(name):
     assert copy.requires_grad == TENSORS[name].requires_grad
     if name in ("transposed", "channels-last"):
         assert copy.stride() == TENSORS[name].stride()
+
+
+@pytest.mark.parametrize("name", ARRAYS)
+def test_arrays_arrive_unchanged(name):
+    copy = round_trip(ARRAYS[name])
+    np.testing.assert_array_equal(copy, ARRAYS[name], strict=True)
+    assert copy.flags.writeable or not ARRAYS[name].flags.writeable
+
+
+def test_a_transposed_batch_is_not_copied():
+    batch = np.zeros((8, 3, 64, 64), np.float32).transpose(0, 2, 3, 1)
+    assert np.shares_memory(copy := round_trip(batch), batch)
+    assert copy.strides == batch.strides
 
 
 def test_only_large_arrays_leave_the_stream():
