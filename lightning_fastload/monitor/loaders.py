@@ -67,8 +67,8 @@ def _batch_size(loader: Any) -> int | None:
 
 def _workers(loader: Any) -> int | None:
     if isinstance(loader, DataLoader):
-        # DGL's loader can sample in a thread of its own.
-        return loader.num_workers or (None if getattr(loader, "use_prefetch_thread", False) else 0)
+        # The record cannot hold a NumPy integer. DGL's loader can sample in a thread of its own.
+        return int(loader.num_workers) or (None if getattr(loader, "use_prefetch_thread", False) else 0)
     return None
 
 

@@ -13,7 +13,7 @@ from lightning_fastload.monitor.stats import Event
 from lightning_fastload.monitor.verdict import Finding, Verdict
 
 FORMAT = "fastload-record"
-VERSION = 1
+FORMAT_VERSION = 1
 LARGEST_BYTES = 256 * 2**20
 
 _FILE_NAME = re.compile(r"record(?:-(\d+))?\.json")
@@ -82,10 +82,10 @@ def _read(path: Path) -> Record:
     if not isinstance(content, dict) or content.get("format") != FORMAT:
         hint = " It is a trace: open it in Perfetto." if isinstance(content, dict) and "traceEvents" in content else ""
         raise DataError(f"{path} is not a record of LoaderLatency, DeviceOverlap or LoaderMonitor.{hint}")
-    if content.get("version") != VERSION:
+    if content.get("version") != FORMAT_VERSION:
         raise DataError(
-            f"{path} has version {content.get('version')!r}, and this release reads version {VERSION}. Upgrade "
-            "lightning-fastload."
+            f"{path} has version {content.get('version')!r}, and this release reads version {FORMAT_VERSION}. "
+            "Upgrade lightning-fastload."
         )
     try:
         timelines: dict[int, dict[int, list[Event]]] = {}

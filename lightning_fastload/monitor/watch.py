@@ -70,7 +70,8 @@ class LoaderMonitor(Journal):
         self._run.rank, self._run.local_ranks = ranks.rank, ranks.local_ranks
         in_use = torch.cuda.is_initialized()
         device = self._device or (torch.device("cuda", torch.cuda.current_device()) if in_use else torch.device("cpu"))
-        outer = self._open[-1] if self._open else None
+        # A pass that is waiting for its batch, and not in its step, is being fed by this one.
+        outer = next((each for each in reversed(self._open) if each.stopwatch.reading.start), None)
         if outer is not None:
             outer.stopwatch.end()
             outer.leave(perf_counter())

@@ -13,7 +13,7 @@ from time import perf_counter
 from typing import Any
 
 from lightning_fastload.core.errors import ConfigError, FastloadWarning
-from lightning_fastload.monitor.record import FORMAT, VERSION
+from lightning_fastload.monitor.record import FORMAT, FORMAT_VERSION
 from lightning_fastload.monitor.summary import Summary, only
 from lightning_fastload.monitor.trace import chrome_trace
 
@@ -63,11 +63,11 @@ class RecordWriter:
             return
         started = perf_counter()
         timelines = [timeline for ranks in self._timelines.values() for timeline in ranks]
-        record = {"format": FORMAT, "version": VERSION, "created": self._created, "passes": self._passes}
+        record = {"format": FORMAT, "version": FORMAT_VERSION, "created": self._created, "passes": self._passes}
         try:
             self.folder.mkdir(parents=True, exist_ok=True)
             self._write("record", record | {"timelines": timelines})
-            self._write("trace", chrome_trace(timelines, VERSION))
+            self._write("trace", chrome_trace(timelines, FORMAT_VERSION))
         except OSError as error:
             if not self._failing:
                 message = f"Cannot write the report to {self.folder}: {error}. The run goes on, and tries again later."

@@ -3,6 +3,7 @@ import json
 import re
 import time
 from html.parser import HTMLParser
+from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
@@ -11,6 +12,8 @@ import torch
 from lightning_fastload import LoaderMonitor
 from lightning_fastload.cli.main import main
 from lightning_fastload.monitor import record
+
+STORED = Path(__file__).parents[1] / "monitor" / "stored" / "v1"
 
 
 class Page(HTMLParser):
@@ -41,7 +44,7 @@ def run(tmp_path_factory):
     monitor = LoaderMonitor(folder, verbose=False)
     for _ in range(2):
         list(monitor.watch(slow_batches(30)))
-        list(monitor.watch(slow_batches(1), "val"))
+        list(monitor.watch(slow_batches(1), stage="val"))
     return folder
 
 
@@ -69,6 +72,13 @@ def test_the_page_is_self_contained_and_begins_with_the_verdict(run, tmp_path, m
     assert len(page.charts) == 4
     assert all(address.startswith("data:") for address in page.addresses)
     assert not {"script", "link", "iframe"} & page.tags
+
+
+def test_a_record_of_version_1_is_shown(tmp_path):
+    page = report(tmp_path, STORED)
+    for text in ("Rank 1 holds the others up.", "at most 5.00x", "80.0%", "Batches 1 to 2 of train, epoch 7, rank 1"):
+        assert text in page.text
+    assert "worker 0" in page.charts[-1]
 
 
 def test_runs_stand_side_by_side_and_names_stay_text(run, tmp_path):

@@ -131,7 +131,7 @@ def test_a_plain_loop_gets_the_same_figures():
         time.sleep(0.04)
         truth.steps.append(time.perf_counter() - start)
         if number in (0, 10):
-            for _ in monitor.watch(range(3), "val"):
+            for _ in monitor.watch(range(3), stage="val"):
                 time.sleep(0.05)
     assert [verdict.stage for verdict in monitor.verdicts] == ["val", "val", "train"]
     figures = short(monitor.history[-1])

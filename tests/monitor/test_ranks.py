@@ -5,7 +5,7 @@ import pytest
 import torch
 from lightning.pytorch.strategies import DDPStrategy
 
-from lightning_fastload import LoaderMonitor
+from lightning_fastload import FastloadError, LoaderLatency, LoaderMonitor
 from tests.monitor.runs import Sleeper, monitored
 
 
@@ -46,15 +46,18 @@ class Uneven(Sleeper):
         if self.global_rank == 0:
             list(LoaderMonitor(gather_ranks=False).watch(range(3)))
         latency = self.trainer.callbacks[0]
-        (self.folder / f"history-{self.global_rank}.json").write_text(json.dumps(latency.history))
+        (history := self.folder / f"history-{self.global_rank}.json").write_text(json.dumps(latency.history))
 
-
-def two_ranks(**options):
-    return monitored(devices=2, strategy=DDPStrategy(start_method="spawn", process_group_backend="gloo"), **options)
+        # Only rank 0 tries the folder, and every rank must stop. Checked here because starting ranks is slow.
+        self.trainer.callbacks.insert(0, unwritable := LoaderLatency(history / "report"))
+        with pytest.raises(FastloadError, match=r"Cannot write to report_dir .*history-0"):
+            unwritable.setup(self.trainer, self, "fit")
+        self.trainer.callbacks.remove(unwritable)
 
 
 def test_each_rank_is_measured_and_the_straggler_named(tmp_path, capfd):
-    trainer, _ = two_ranks(report_dir=tmp_path / "fit", max_epochs=3, check_val_every_n_epoch=3)
+    options = {"devices": 2, "strategy": DDPStrategy(start_method="spawn", process_group_backend="gloo")}
+    trainer, _ = monitored(report_dir=tmp_path / "fit", max_epochs=3, check_val_every_n_epoch=3, **options)
     trainer.fit(Uneven(tmp_path))
 
     passes = json.loads((tmp_path / "fit" / "record.json").read_text())["passes"]
@@ -80,10 +83,3 @@ def test_each_rank_is_measured_and_the_straggler_named(tmp_path, capfd):
 
     (loop,) = json.loads((tmp_path / "loop" / "record.json").read_text())["passes"]
     assert loop["verdict"]["findings"][0]["rank"] == 1
-
-
-def test_an_unwritable_report_dir_stops_every_rank(tmp_path):
-    (tmp_path / "file").touch()
-    trainer, _ = two_ranks(report_dir=tmp_path / "file" / "report")
-    with pytest.raises(torch.multiprocessing.ProcessRaisedException, match="Cannot write to report_dir"):
-        trainer.fit(Uneven(tmp_path))

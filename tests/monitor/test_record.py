@@ -3,8 +3,10 @@ import shutil
 from itertools import pairwise
 
 import lightning as L
+import numpy as np
 import pytest
 import torch
+from torch.utils.data import DataLoader
 
 from lightning_fastload import DatasetDataModule, DeviceOverlap, FastloadError, FastloadWarning, LoaderLatency
 from lightning_fastload.monitor.record import read_records
@@ -40,6 +42,11 @@ def test_a_second_run_keeps_the_first_ones_files(tmp_path):
     fit(Sleeper(), BATCHES, report_dir=tmp_path, max_epochs=2)
     assert (tmp_path / "trace.json").read_text() == "mine"
     assert [len(record.passes) for record in read_records(tmp_path)] == [1, 2]
+
+
+def test_a_number_of_workers_from_numpy_is_recorded(tmp_path):
+    fit(Sleeper(), DataLoader(BATCHES, num_workers=np.int64(1)), report_dir=tmp_path)
+    assert read_records(tmp_path)[0].passes[0].ranks[0].setting["workers"] == 1
 
 
 def test_two_callbacks_with_one_folder_write_one_record(tmp_path):

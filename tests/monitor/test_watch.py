@@ -6,6 +6,7 @@ import torch
 from torch.utils.data import DataLoader
 
 from lightning_fastload import FastloadError, LoaderMonitor
+from lightning_fastload.monitor.record import read_records
 from tests.monitor.delays import Delayed, burn
 from tests.monitor.runs import short
 
@@ -59,9 +60,16 @@ def test_no_batch_is_held_while_the_next_is_made():
 
 def test_two_loaders_side_by_side_are_not_taken_for_nested():
     monitor = LoaderMonitor()
-    for _ in zip(monitor.watch(range(6), "a"), monitor.watch(range(6), "b"), strict=True):
+    for _ in zip(monitor.watch(range(6), stage="a"), monitor.watch(range(6), stage="b"), strict=True):
         time.sleep(0.03)
     assert [short(figures)["device_busy_fraction"] > 0.8 for figures in monitor.history] == [True, True]
+
+
+def test_a_watched_loader_that_feeds_another_is_not_taken_for_nested(tmp_path):
+    monitor = LoaderMonitor(tmp_path)
+    list(monitor.watch(monitor.watch(range(3), stage="inner"), stage="outer"))
+    outer = read_records(tmp_path)[0].passes[1]
+    assert [event.name for event in outer.timelines[0]] == ["wait", "step"] * 3
 
 
 def test_cpu_use_is_what_the_processes_really_used():
