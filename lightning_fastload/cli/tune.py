@@ -12,7 +12,7 @@ from lightning.pytorch import LightningDataModule, LightningModule
 
 from lightning_fastload.cli.configs import CONFIG_FLAGS, plain_errors, with_readable_configs
 from lightning_fastload.cli.lightning import FastloadCLI
-from lightning_fastload.core.checks import check_number
+from lightning_fastload.core.checks import check_int, check_number
 from lightning_fastload.tuning.detect import detect_data
 from lightning_fastload.tuning.result import check_output
 from lightning_fastload.tuning.sweep import BUDGET_S, tune_in_place
@@ -29,7 +29,9 @@ def main(command: str, arguments: list[str]) -> int:
     )
     parser.add_argument("--budget", type=float, default=BUDGET_S, metavar="SECONDS", help="default: %(default)g")
     parser.add_argument("--backends", type=_names, metavar="A,B", help="default: all that can run here")
-    parser.add_argument("--workers", type=_counts, metavar="N,M", help="default: from 0 on, until more do not help")
+    parser.add_argument(
+        "-j", "--workers", type=_counts, metavar="N,M", help="default: from 0 on, until more do not help"
+    )
     parser.add_argument("-o", "--output", type=Path, default=Path("tuned.yaml"), help="default: %(default)s")
     flags, rest = parser.parse_known_args(arguments)
     if not rest:
@@ -40,14 +42,16 @@ def main(command: str, arguments: list[str]) -> int:
     path = None if rest[0].startswith("-") else rest.pop(0)
     if path is not None and path.lower().endswith((".yaml", ".yml")):
         rest, path = ["--config", path, *rest], None
-    sweep = partial(tune_in_place, budget_s=flags.budget, backends=flags.backends, workers=flags.workers, verbose=True)
+    sweep = partial(
+        tune_in_place, budget_s=flags.budget, backends=flags.backends, num_workers=flags.workers, verbose=True
+    )
     if path is not None and not any(each.partition("=")[0] in CONFIG_FLAGS for each in rest):
         config, data = _from_path(path, rest)
-        sweep(data, None, None).save(output, config)
+        sweep(data, None, None).save(output, config=config)
         print(f"Wrote {output}. Train with: fastload fit --config {output} --model CLASS")
     else:
         cli = _parse_as_fit(rest if path is None else [*rest, f"--data.source={path}"])
-        sweep(cli.datamodule, cli.model, cli.trainer).save(output, cli.as_given)
+        sweep(cli.datamodule, cli.model, cli.trainer).save(output, config=cli.as_given)
         print(f"Wrote {output}. Train with: fastload fit --config {output}")
     return 0
 
@@ -58,7 +62,7 @@ def _names(text: str) -> list[str]:
 
 def _counts(text: str) -> list[int]:
     try:
-        return [int(count) for count in text.split(",")]
+        return [check_int("count", int(count), 0) for count in text.split(",")]
     except ValueError:
         raise argparse.ArgumentTypeError(f"{text!r} is not a list of numbers such as 0,2,4") from None
 

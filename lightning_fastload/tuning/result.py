@@ -59,7 +59,7 @@ class Tuning:
     def knee_alone(self) -> Knee | None:
         return self._knee(alone=True)
 
-    def save(self, path: str | os.PathLike[str], config: Mapping[str, Any] | None = None) -> None:
+    def save(self, path: str | os.PathLike[str], *, config: Mapping[str, Any] | None = None) -> None:
         """Write the best settings as YAML for `fastload fit`: within `config`, or else to follow another `--config`.
 
         Raises:
@@ -68,7 +68,7 @@ class Tuning:
         content = copy.deepcopy(dict(config or {}))
         content.setdefault("data", {}).setdefault("init_args", {}).update(self.best)
         text = yaml.dump(content, Dumper=_Dumper, sort_keys=False, allow_unicode=True)
-        check_output(path := Path(path))
+        check_output(path := Path(path).expanduser())
         try:
             path.write_text(f"{_HEADER} for {self.machine}.\n{text}", encoding="utf-8")
         except OSError as error:

@@ -44,7 +44,7 @@ def test_a_config_is_tuned_and_fit_takes_the_result(graph, capsys):
     config["data"]["init_args"] |= {"source": str(graph), "prefetch_batches": 7}
     config |= {"seed_everything": True, "optimizer": {"class_path": "torch.optim.SGD", "init_args": {"lr": 0.25}}}
     Path("mine.yaml").write_text(yaml.safe_dump(config))
-    narrowed = ["--backends=cpu", "--workers", "1,3", "--budget=500", "--trainer.devices=1"]
+    narrowed = ["--backends=cpu", "-j", "1,3", "--budget=500", "--trainer.devices=1"]
     assert main(["tune", "--config", "mine.yaml", "--data.batch_size", "16", *narrowed]) == 0
     printed = capsys.readouterr().out
     assert all(text in printed for text in ("loader alone", "with the step", "knee", "Best: backend=cpu"))
@@ -74,7 +74,7 @@ def test_a_path_is_tuned_without_a_model_and_fit_takes_the_result(photos, capsys
 
 
 def test_a_saved_result_follows_the_users_own_config(graph):
-    result = tune(graph, backends=["cpu"], workers=[3], verbose=False)
+    result = tune(graph, backends=["cpu"], num_workers=[3], verbose=False)
     result.save("best.yaml")
     config = read(CONFIG)
     config["data"]["init_args"]["source"] = str(graph)
@@ -82,13 +82,18 @@ def test_a_saved_result_follows_the_users_own_config(graph):
     assert result.best.items() <= fitted("--config=mine.yaml", "--config=best.yaml")["data"]["init_args"].items()
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
-@pytest.mark.filterwarnings("ignore:.*read as Windows-1252")
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_config_as_windows_saves_it(encoding, graph):
     source = shutil.copytree(graph, "Köln")
     Path("mine.YML").write_text(CONFIG.read_text().replace("cora", source), encoding=encoding, newline="\r\n")
     assert main(["tune", "mine.YML", "--budget=0.001", "--trainer.devices=1"]) == 0
     assert read("tuned.yaml")["data"]["init_args"]["source"] == "Köln"
+
+
+def test_a_config_in_a_code_page_is_refused(capsys):
+    Path("mine.yaml").write_text(CONFIG.read_text().replace("cora", "Köln"), encoding="cp1252")
+    assert main(["tune", "mine.yaml"]) == 1
+    assert "Save the file as UTF-8" in capsys.readouterr().err
 
 
 def test_the_kind_of_data_is_detected(photos, graph, tmp_path):
@@ -116,7 +121,7 @@ def test_mistakes_are_named_before_any_sweep(photos, capsys):
     for arguments, message in mistakes.items():
         assert main(["tune", *arguments]) == 1
         assert message in capsys.readouterr().err.splitlines()[-1]
-    for arguments in ([], [str(photos), "--workers=many"], [str(photos), "--data.colour=red"]):
+    for arguments in ([], *([str(photos), flag] for flag in ("--workers=many", "--workers=-1", "--data.colour=red"))):
         with pytest.raises(SystemExit, match="2"):
             main(["tune", *arguments])
     assert [path.name for path in Path().iterdir()] == ["mine.yaml"]

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 import yaml
 
@@ -108,7 +110,7 @@ def test_saving_replaces_an_earlier_result_and_nothing_else(tmp_path):
     config = {"trainer": {"max_epochs": 3}, "data": {"init_args": {"source": "no: 日本", "prefetch_batches": 1}}}
     result.save(path)
     assert yaml.safe_load(path.read_bytes()) == {"data": {"init_args": result.best}}
-    result.save(path, config)
+    result.save(path, config=config)
     assert yaml.safe_load(path.read_bytes()) == config | {"data": {"init_args": {"source": "no: 日本"} | result.best}}
     assert config["data"]["init_args"]["prefetch_batches"] == 1
 
@@ -117,3 +119,12 @@ def test_saving_replaces_an_earlier_result_and_nothing_else(tmp_path):
         with pytest.raises(FastloadError, match=message):
             result.save(refused)
     assert path.read_text() == "mine: 1\n"
+
+
+def test_a_result_of_version_1_is_replaced_by_its_like(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.chdir(tmp_path)
+    stored = Path(__file__).parent / "stored" / "v1" / "tuned.yaml"
+    (tmp_path / "tuned.yaml").write_text(stored.read_text() + "earlier: true\n")
+    Scripted(lambda options: {"load_s": 1.0}, cores=2).sweep().save("~/tuned.yaml")
+    assert (tmp_path / "tuned.yaml").read_text() == stored.read_text()

@@ -29,7 +29,7 @@ def short_trials(monkeypatch):
 def test_a_step_function_is_fed_at_the_rate_that_the_workers_allow(capsys):
     data = DatasetDataModule(Delayed(7, 0.08), np.stack, backend="pytorch", batch_size=1, num_workers=1)
     children, seen = psutil.Process().children(), []
-    result = tune(data, seen.append, backends=["pytorch"], workers=[1, 4], budget_s=500)
+    result = tune(data, seen.append, backends=["pytorch"], num_workers=[1, 4], budget_s=500)
 
     trials = {trial.options: trial for trial in result.trials}
     assert list(trials)[:4] == [Options("pytorch", 1), *(Options("pytorch", 4, depth) for depth in (None, 16, 4))]
@@ -52,7 +52,7 @@ def test_a_step_function_is_fed_at_the_rate_that_the_workers_allow(capsys):
 
 @pytest.mark.parametrize("name", ["image", "video", "graph", "dataset"])
 def test_every_backend_of_every_kind_is_measured_or_explained(name, photos):
-    result = tune(Kind(name, "auto").build(photos), lambda batch: time.sleep(0.002), workers=[0], **NO_HURRY)
+    result = tune(Kind(name, "auto").build(photos), lambda batch: time.sleep(0.002), num_workers=[0], **NO_HURRY)
     assert result.given == Options("cpu", 0)
     assert {options.backend for options in [*(trial.options for trial in result.trials), *result.failed]} == set(
         backend_names(name)
@@ -97,7 +97,7 @@ def test_a_module_runs_as_one_rank_of_its_trainer_and_nothing_is_changed(photos,
     before = [batch.n_id.tolist() for batch in Kind("graph", "cpu").build(photos).train_dataloader()]
     random_state = torch.get_rng_state()
     trainer = quiet_trainer(devices=2, strategy="ddp", precision="64-true", accumulate_grad_batches=2)
-    result = tune(data, model, trainer=trainer, backends=["cpu"], workers=[0, 1], **NO_HURRY)
+    result = tune(data, model, trainer=trainer, backends=["cpu"], num_workers=[0, 1], **NO_HURRY)
 
     assert Scheduled.seen == {(torch.float64, 2, result.machine.cores, 1)}
     assert result.machine.cores <= max(len(cores) // 2, 1)
@@ -128,7 +128,7 @@ def test_a_trial_that_outlasts_the_budget_is_given_up(photos):
 
     data = Kind("graph", "cpu").build(photos)
     result = tune(
-        data, Recorder(step), trainer=quiet_trainer(), backends=["cpu"], workers=[0, 1], budget_s=2.5, verbose=False
+        data, Recorder(step), trainer=quiet_trainer(), backends=["cpu"], num_workers=[0, 1], budget_s=2.5, verbose=False
     )
     assert result.untried[0] == Options("cpu", 1)
     assert result.best["num_workers"] == 0
@@ -137,7 +137,7 @@ def test_a_trial_that_outlasts_the_budget_is_given_up(photos):
 def test_a_steps_own_error_comes_through_and_the_settings_are_restored(photos):
     data, steps = Kind("graph", "cpu").build(photos, num_workers=2), iter(range(3))
     with pytest.raises(ZeroDivisionError):
-        tune(data, lambda batch: 1 / (2 - next(steps)), workers=[1], **NO_HURRY)
+        tune(data, lambda batch: 1 / (2 - next(steps)), num_workers=[1], **NO_HURRY)
     assert (data.num_workers, data.seed) == (2, 3)
 
 
@@ -151,8 +151,8 @@ def test_a_steps_own_error_comes_through_and_the_settings_are_restored(photos):
         ({"budget_s": 0}, "budget_s"),
         ({"backends": "cpu"}, "must be a list"),
         ({"backends": ["synthetic"]}, "they are: cpu"),
-        ({"workers": []}, "at least one"),
-        ({"workers": [-1]}, "at least 0"),
+        ({"num_workers": []}, "at least one"),
+        ({"num_workers": [-1]}, "at least 0"),
     ],
 )
 def test_bad_arguments_are_named(arguments, message, photos):

@@ -49,3 +49,4 @@ def unusable(machine):
 
 
 LAPTOP = changed(SERVER, gpus=[], driver=Driver(), toolkit=Toolkit(), torch={"gpu_count": 0})
+SHORT_OF_FILES = changed(SERVER, host={"open_files": 256})

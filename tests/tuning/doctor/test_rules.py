@@ -1,6 +1,7 @@
 import itertools
 import json
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
@@ -10,7 +11,7 @@ from lightning_fastload.tuning.doctor.findings import findings
 from lightning_fastload.tuning.doctor.gpu_rules import has_kernels
 from lightning_fastload.tuning.doctor.machine import BackendModule, Dali, Dgl, Driver, Gpu, Library, Torch
 from lightning_fastload.tuning.doctor.report import as_json, as_text
-from tests.tuning.doctor.machines import A100, GIB, LAPTOP, SERVER, changed, unusable, verdicts
+from tests.tuning.doctor.machines import A100, GIB, LAPTOP, SERVER, SHORT_OF_FILES, changed, unusable, verdicts
 
 ON_GPU = {"image/dali-gpu", "image/torch-gpu", "video/dali-gpu", "graph/dgl-gpu", "graph/dgl-uva", "graph/torch-gpu"}
 DALI_GPU = {"image/dali-gpu", "video/dali-gpu"}
@@ -229,9 +230,14 @@ def test_the_text_has_every_fact():
         assert fact in text
 
 
-def test_the_json_keeps_its_keys():
+def test_the_json_of_version_1():
+    def without_wording(text):
+        return json.loads(text, object_hook=lambda entry: entry | {"reason": ""} if "reason" in entry else entry)
+
+    stored = Path(__file__).parents[1] / "stored" / "v1" / "doctor.json"
+    assert without_wording(as_json(SHORT_OF_FILES)) == without_wording(stored.read_text())
+
+
+def test_the_json_without_a_gpu():
     report = json.loads(as_json(LAPTOP))
-    assert (report["version"], list(report)) == (1, ["version", "machine", "backends", "findings"])
-    assert " ".join(report["machine"]) == "host driver toolkit gpus torch torchvision dali dgl pyav"
-    assert list(report["backends"][0]) == ["kind", "name", "usable", "reason", "fix"]
     assert report["findings"] == [{"topic": "gpu", "reason": "This machine has no NVIDIA GPU.", "fix": None}]

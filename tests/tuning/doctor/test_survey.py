@@ -12,8 +12,9 @@ from lightning_fastload.cli.main import main
 from lightning_fastload.tuning.doctor import cuda_probes, library_probes
 from lightning_fastload.tuning.doctor.host import read_driver_version, read_host, read_toolkit
 from lightning_fastload.tuning.doctor.isolation import run_probe
-from lightning_fastload.tuning.doctor.machine import Gpu, Toolkit
+from lightning_fastload.tuning.doctor.machine import Dali, Dgl, Gpu, Toolkit
 from lightning_fastload.tuning.doctor.survey import merge_gpus, survey
+from tests.tuning.doctor.machines import LAPTOP, changed
 
 RAISES = "raise OSError('libcudart.so.11: cannot open shared object file')"
 CRASHES = "import ctypes; ctypes.string_at(0)"
@@ -55,8 +56,15 @@ def test_json_with_a_vendors_dali_that_crashes_and_a_dgl_that_raises(tmp_path):
     assert usable == {"image/cpu", "image/pytorch", "image/synthetic", "graph/cpu", "dataset/cpu", "dataset/pytorch"}
 
 
-def test_text_with_a_dali_that_raises_and_a_dgl_that_crashes(tmp_path):
-    text = doctor(broken(tmp_path, RAISES, CRASHES))
+def test_text_with_a_dali_that_raises_and_a_dgl_that_crashes(tmp_path, monkeypatch, capsys):
+    monkeypatch.syspath_prepend(broken(tmp_path, RAISES, CRASHES))
+    monkeypatch.setenv("COLUMNS", "500")
+    # The other probes each import torch, and the test above runs them.
+    dali, dgl = (run_probe(probe, None, timeout_s=PATIENCE_S) for probe in (library_probes.dali, library_probes.dgl))
+    machine = changed(LAPTOP, dali=Dali(**dali), dgl=Dgl(**dgl))
+    monkeypatch.setattr("lightning_fastload.cli.doctor.survey", lambda timeout_s: machine)
+    assert main(["doctor"]) == 0
+    text = capsys.readouterr().out
     assert "dali-cpu   no  DALI does not work: OSError: libcudart.so.11" in text
     assert "dgl-cpu    no  DGL does not work: it crashed (Segmentation fault" in text
     assert "pip install nvidia-dali-cuda1" in text
