@@ -3,9 +3,10 @@
 import gzip
 import io
 import json
+import warnings
 import zlib
 
-from lightning_fastload.core.errors import BadFileError, DataError
+from lightning_fastload.core.errors import BadFileError, DataError, FastloadWarning
 from lightning_fastload.sources.storage import resolve
 
 LARGEST_TABLE_BYTES = 8 << 30
@@ -37,15 +38,24 @@ def as_utf8(data: bytes, path: str) -> bytes:
         if encoding != "utf-8" or not data.isascii():  # Spares a large table two copies.
             data = data.decode(encoding).encode()
     except UnicodeDecodeError as error:
-        raise DataError(
-            f"{path}, line {_line_at(error.object, error.start)}: {error.object[error.start : error.end]!r} is not "
-            f"{error.encoding}. Save the file as UTF-8 text."
-        ) from error
+        data = _as_excel_saved_it(data, path, error).encode()
     if b"\r" in data:
         data = data.replace(b"\r\r\n", b"\n").replace(b"\r\n", b"\n").replace(b"\r", b"\n")
     if (at := data.find(b"\0")) >= 0:
         raise DataError(f"{path}, line {_line_at(data, at)}: a zero byte. The file is damaged, or it is not text.")
     return data.removesuffix(b"\x1a")  # The end-of-file mark that `copy` appends on Windows.
+
+
+def _as_excel_saved_it(data: bytes, path: str, error: UnicodeDecodeError) -> str:
+    found = error.object[error.start : error.end]
+    problem = f"{path}, line {_line_at(error.object, error.start)}: {found!r} is not {error.encoding}"
+    text = data.decode("cp1252", errors="replace")
+    # A file that is partly UTF-8 is damaged or mixed, and no single code page reads it.
+    if "\ufffd" in text or "\0" in text or not data.decode(errors="ignore").isascii():
+        raise DataError(f"{problem}. Save the file as UTF-8 text.") from error
+    message = f"{problem}, so the file is read as Windows-1252. If that is wrong, save it as UTF-8."
+    warnings.warn(message, FastloadWarning, stacklevel=3)
+    return text
 
 
 def _line_at(data: bytes, offset: int) -> int:

@@ -127,7 +127,6 @@ def test_numbers_follow_the_columns_own_convention(read, cells, numbers):
         ('{"x": 1}\n{"x": }\n', "line 2: invalid JSON"),
         ('{"x": 1}\n[2]\n', "line 2: .* is not a JSON object"),
         (b"n,x\n\xc3\xa9,1\n\xe9,2\n", "line 3: .* is not utf-8"),
-        ("n,x\né,1\n".encode("cp1252"), "line 2: .* Save the file as UTF-8"),
         (b"n,x\n1,2\n" + b"3,4\n" * 20 + b"\0", "line 23: a zero byte"),
         (b"PK\x03\x04", "workbook"),
         (b"PAR1 nothing PAR1", "not a readable Parquet file"),
@@ -148,7 +147,9 @@ def test_json_lines_may_have_comments(read):
     assert read('# Exported today\n{"x": 1}\n// {"x": 2}\n', "t.jsonl")["x"].tolist() == ["1"]
 
 
-def test_a_guessed_header_comes_with_a_warning(read):
+def test_guesses_come_with_a_warning(read):
+    with pytest.warns(FastloadWarning, match="line 3.*Windows-1252"):
+        assert read(CLEAN.encode("cp1252")).to_numpy().tolist() == ROWS
     with pytest.warns(FastloadWarning, match="ann, bob is taken as the header"):
         assert len(read("ann,bob\ncy,di\n")) == 1
     assert len(read("ann,bob\ncy,di\n", header=False)) == len(read("ann,bob\nbob,di\n")) == 2
