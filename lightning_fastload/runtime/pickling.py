@@ -49,7 +49,7 @@ def _reduce_array(array: np.ndarray) -> tuple[Any, ...] | None:
     in_memory_order = array.transpose(sorted(range(array.ndim), key=array.strides.__getitem__, reverse=True))
     if not in_memory_order.flags.c_contiguous:
         return None
-    return np.ndarray, (array.shape, array.dtype.str, pickle.PickleBuffer(in_memory_order), 0, array.strides)
+    return np.ndarray, (array.shape, array.dtype.str, pickle.PickleBuffer(in_memory_order.data), 0, array.strides)
 
 
 def _reduce_memmap(array: np.memmap) -> tuple[Any, ...] | None:
