@@ -184,8 +184,9 @@ def _drop_repeats(
     for node in range(len(starts) - 1):
         for position in range(start, starts[node + 1]):
             source = sources[position]
+            if position < given_ends[node]:
+                seen[source] = node  # Added edges mark nothing, so parallel edges each get their reverse.
             if position < given_ends[node] or seen[source] != node:
-                seen[source] = node
                 sources[count] = source
                 if len(ids):
                     ids[count] = ids[position]

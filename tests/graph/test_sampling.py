@@ -139,14 +139,15 @@ def test_sorting_edges_is_stable_on_any_number_of_threads(threads, num_src, num_
     assert np.array_equal(starts, np.r_[0, np.bincount(dst[kept], minlength=num_dst).cumsum()])
 
 
-def test_added_edges_never_repeat_one_in_a_graph_of_many_buckets():
+def test_added_edges_never_repeat_a_given_one_in_a_graph_of_many_buckets():
     src, dst = np.random.default_rng(3).integers(90, size=(2, 5000)) * 111
     starts, sources, _ = sort_edges(
         EdgeRun(src, dst), [EdgeRun(dst, src)], 9880, 9880, source_type=np.int32, with_ids=True, threads=2
     )
     given = list(zip(src.tolist(), dst.tolist(), strict=True))
     found = zip(sources.tolist(), np.arange(9880).repeat(np.diff(starts)).tolist(), strict=True)
-    assert sorted(found) == sorted([*given, *{edge[::-1] for edge in given} - set(given)])
+    known = set(given)
+    assert sorted(found) == sorted([*given, *(edge[::-1] for edge in given if edge[::-1] not in known)])
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
@@ -165,6 +166,13 @@ def test_reverse_edges_and_self_loops(backend, options, expected):
     (batch,) = data.predict_dataloader()
     assert sorted(zip(*batch.edge_index.tolist(), batch.e_id.tolist(), strict=True)) == expected
     assert torch.equal(batch.edge_attr, torch.where(batch.e_id < 0, 1, batch.e_id + 10).double())
+
+
+def test_parallel_edges_each_get_their_reverse():
+    graph = Graph([0, 0, 0], [1, 1, 1], edge_data={"edge_attr": [5, 6, 7]})
+    (batch,) = data_of(graph, [-1], edge_data=["edge_attr"], reverse_edges=True).predict_dataloader()
+    drawn = sorted(zip(*batch.edge_index.tolist(), batch.edge_attr.tolist(), strict=True))
+    assert drawn == [(*ends, value) for ends in ((0, 1), (1, 0)) for value in (5, 6, 7)]
 
 
 @pytest.mark.dgl
