@@ -28,10 +28,12 @@ def assemble(packed: PackedBatch, task: GraphTask, lazy: Tables | None = None) -
 
 
 def feature_type(features: Tensor, task: GraphTask) -> torch.dtype:
+    if task.batching.feature_dtype is not None:
+        return task.batching.feature_dtype
     if features.dtype in (torch.int32, torch.int64) and not task.store.from_files:
         return features.dtype  # More likely codes for an embedding than measurements.
     is_half = features.dtype in (torch.float16, torch.bfloat16)
-    return task.batching.feature_dtype or (features.dtype if is_half else torch.float32)
+    return task.batching.trainer_dtype or (features.dtype if is_half else torch.float32)
 
 
 def _add_own_names(frame: Frame, task: GraphTask) -> None:

@@ -19,6 +19,7 @@ from lightning_fastload.graph.options import (
     Batching,
     Reading,
     Structure,
+    check_effect,
     check_fanouts,
     check_name,
     check_names,
@@ -65,7 +66,8 @@ class GraphDataModule(BaseDataModule):
         dst_column: The column of edges.csv with the edges' targets.
         id_column: The column of nodes.csv with the nodes' ids.
         feature_dtype: What features are cast to once they are on the device. By default the type of a "-true"
-            precision; otherwise half-precision features stay so, and others become float32.
+            precision; otherwise half-precision features stay so, and others become float32. Unless it is given, int32
+            and int64 features of a graph in memory are not cast, since they may be codes for an embedding.
         prefetch_features: False leaves slicing and copying features and labels to their first use, as DGL does.
         dgl_sampler: A DGL sampler of nodes, such as LaborSampler or ShaDowKHopSampler, in the place of `fanouts`.
         backend: "cpu", "torch-gpu", "dgl-cpu", "dgl-gpu", "dgl-uva" or "auto".
@@ -112,18 +114,15 @@ class GraphDataModule(BaseDataModule):
         self.eval_fanouts = self.fanouts if eval_fanouts is None else check_fanouts("eval_fanouts", eval_fanouts)
         if self.fanouts and len(self.eval_fanouts) != len(self.fanouts):
             raise ConfigError(f"fanouts={fanouts} and eval_fanouts={eval_fanouts} must have one entry per layer each.")
-        if not prefetch_features and batch_format == "pyg":
-            raise ConfigError('prefetch_features=False needs batch_format="dgl": only DGL\'s blocks slice lazily.')
         fractions_in(split)
         feature_names, label_names = check_names("features", features), check_names("labels", labels)
-        node_names = check_names("node_data", node_data)
-        sampler_names = names_used_by(dgl_sampler, "prefetch_node_feats", "prefetch_labels")
-        node_names += tuple(name for name in sampler_names if (name,) not in (feature_names, label_names))
+        loaded = {FEATURES, LABELS, *(names[0] for names in (feature_names, label_names) if len(names) == 1)}
+        prefetched = names_used_by(dgl_sampler, "prefetch_node_feats", "prefetch_labels")
         self._reading = Reading(
             task=check_choice("task", task, ("node", "link")),
             features=feature_names,
             labels=label_names,
-            node_data=tuple(name for name in node_names if name not in (FEATURES, LABELS)),
+            node_data=check_names("node_data", node_data) + tuple(name for name in prefetched if name not in loaded),
             edge_data=check_names("edge_data", edge_data) + names_used_by(dgl_sampler, "prob", "prefetch_edge_feats"),
             edge_weights=check_name("edge_weights", edge_weights),
             split=split,
@@ -142,8 +141,9 @@ class GraphDataModule(BaseDataModule):
             check_int("negatives", negatives, 0),
             check_flag("prefetch_features", prefetch_features),
             feature_dtype and _FEATURE_TYPES[check_choice("feature_dtype", feature_dtype, _FEATURE_TYPES)],
-            dgl_sampler,
+            dgl_sampler=dgl_sampler,
         )
+        check_effect(self._reading, self._batching)
         if task == "link":
             self.sample_column = "link"
         self._stores: dict[str | None, GraphStore] = {}
@@ -183,7 +183,13 @@ class GraphDataModule(BaseDataModule):
 
     @property
     def num_nodes(self) -> int:
+        """Of all types together. With a graph per split, those of the first split's."""
         return sum(nodes.count for nodes in self._store().content.nodes.values())
+
+    @property
+    def heterogeneous(self) -> bool:
+        """Whether the graph has several types of nodes or of edges. Only the `dgl-*` backends sample such graphs."""
+        return self._store().content.heterogeneous
 
     def sample_names(self, split: str, ids: np.ndarray) -> list[str]:
         """The user's own node id for each position in a split, as in `batch.ids`. A link is "source -> target"."""
@@ -222,8 +228,8 @@ class GraphDataModule(BaseDataModule):
         if split not in self._splits() or split not in self._store(split).content.seeds:
             raise DataError(f"The graph has no {split} split. {self._missing_split_hint(split)}")
         batching, trainer = self._batching, self._running_trainer()
-        if batching.feature_dtype is None and trainer is not None:
-            batching = replace(batching, feature_dtype=_TRUE_PRECISIONS.get(str(trainer.precision)))
+        if trainer is not None:
+            batching = replace(batching, trainer_dtype=_TRUE_PRECISIONS.get(str(trainer.precision)))
         fanouts = self.fanouts if split == "train" else self.eval_fanouts
         return GraphTask(self._store(split), split, fanouts, self._resolved_seed(), batching)
 
@@ -240,7 +246,7 @@ class GraphDataModule(BaseDataModule):
     def _choose_backend(self, device: torch.device) -> tuple[str, str]:
         if self._batching.dgl_sampler is not None or not self._batching.prefetch_features:
             return "dgl-cpu", "dgl_sampler and prefetch_features=False need DGL's samplers"
-        if self._store().content.heterogeneous:
+        if self.heterogeneous:
             return "dgl-cpu", "the graph is heterogeneous"
         return "cpu", "it is the fastest sampler that has been measured, and it feeds any device"
 

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from lightning_fastload.core.errors import ConfigError
+from lightning_fastload.graph.content import FEATURES, LABELS
 
 
 @dataclass(frozen=True)
@@ -15,8 +16,8 @@ class Reading:
     """What is taken from the source."""
 
     task: str = "node"
-    features: tuple[str, ...] = ("feat",)
-    labels: tuple[str, ...] = ("label",)
+    features: tuple[str, ...] = (FEATURES,)
+    labels: tuple[str, ...] = (LABELS,)
     node_data: tuple[str, ...] = ()
     edge_data: tuple[str, ...] = ()
     edge_weights: str | None = None
@@ -47,6 +48,8 @@ class Batching:
     negatives: int = 1
     prefetch_features: bool = True
     feature_dtype: torch.dtype | None = None
+    trainer_dtype: torch.dtype | None = None
+    """That of a "-true" precision."""
     dgl_sampler: Any = None
 
 
@@ -67,10 +70,29 @@ def check_fanouts(name: str, fanouts: Any) -> tuple[Any, ...]:
 def check_names(name: str, names: Any) -> tuple[str, ...]:
     listed = () if names is None else (names,) if isinstance(names, str) else names
     if not isinstance(listed, Sequence) or not all(isinstance(each, str) for each in listed):
-        raise ConfigError(
-            f"{name} must be a name or a list of names, not {type(names).__name__}. Arrays go into Graph(...)."
-        )
-    return tuple(dict.fromkeys(listed))
+        shown = f"{names!r:.80}" if isinstance(names, Sequence) else type(names).__name__
+        raise ConfigError(f"{name} must be a name or a list of names, as text, not {shown}. Arrays go into Graph(...).")
+    if len(set(listed)) < len(listed):
+        raise ConfigError(f"{name} lists a name twice: {names!r:.200}.")
+    return tuple(listed)
+
+
+def check_effect(reading: Reading, batching: Batching) -> None:
+    """Refuse options that the task or the format would pass over."""
+    if reading.task == "link" and reading.labels not in ((), (LABELS,)):
+        raise ConfigError('task="link" loads no labels of nodes. Leave labels out, or ask for a table with node_data=.')
+    if reading.task == "node" and batching.negatives != 1:
+        raise ConfigError(f'negatives={batching.negatives} needs task="link".')
+    if not batching.prefetch_features and batching.batch_format == "pyg":
+        raise ConfigError('prefetch_features=False needs batch_format="dgl": only DGL\'s blocks slice lazily.')
+    for name, option in ((FEATURES, "features"), (LABELS, "labels")):
+        if name in reading.node_data:
+            raise ConfigError(
+                f"node_data cannot hold {name!r}, which is what batches call the table of {option}=. Leave it out, or "
+                "give the table another name in the source."
+            )
+    if batching.batch_format == "pyg" and (both := sorted({*reading.node_data} & {*reading.edge_data})):
+        raise ConfigError(f'node_data and edge_data both name {both[0]!r}. Only batch_format="dgl" keeps them apart.')
 
 
 def names_used_by(sampler: Any, *attributes: str) -> tuple[str, ...]:
@@ -101,5 +123,5 @@ def check_sampler(sampler: Any, fanouts: Any, edge_weights: str | None) -> None:
     if edge_weights is not None:
         raise ConfigError(f"edge_weights cannot apply to dgl_sampler. Give the sampler prob={edge_weights!r}.")
     own = getattr(sampler, "fanouts", None)
-    if fanouts is not None and (own is None or list(fanouts) != list(own)):
+    if fanouts is not None and (own is None or list(check_fanouts("fanouts", fanouts)) != list(own)):
         raise ConfigError(f"fanouts={fanouts} cannot apply to dgl_sampler, whose own are {own}. Leave fanouts out.")

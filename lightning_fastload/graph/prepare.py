@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from lightning_fastload.core.errors import DataError
+from lightning_fastload.core.errors import ConfigError, DataError
 from lightning_fastload.graph.content import FEATURES, ID, LABELS, Content, Edges, Nodes, count_classes
 from lightning_fastload.graph.options import Reading
 from lightning_fastload.graph.readers import tables
@@ -20,6 +20,9 @@ MOST_NODES = 2**31 - 1
 
 
 def prepare(raw: RawGraph, reading: Reading) -> Content:
+    for option, table in (("src_column", "edges.csv"), ("dst_column", "edges.csv"), ("id_column", "nodes.csv")):
+        if getattr(reading, option) and option not in raw.column_options:
+            raise ConfigError(f"{option} names a column of a plain folder's {table}, and this source has none.")
     if not 0 < (total := sum(nodes.count for nodes in raw.nodes.values())) <= MOST_NODES:
         raise DataError(f"The graph has {total:,} nodes. It must have between 1 and {MOST_NODES:,}.")
     if not raw.edges:

@@ -38,6 +38,8 @@ class GraphStore:
         self._adjacencies: dict[bool, dict[EdgeType, Adjacency]] = {}
         self._in_use: weakref.WeakValueDictionary[Hashable, Any] = weakref.WeakValueDictionary()
         self.from_files = isinstance(source, str | os.PathLike)
+        if isinstance(source, str) and "://" in source:
+            raise ConfigError("A graph is read from a local path and not from a URL. Download it first.")
         if self.from_files:
             self.content = self._read(Path(os.path.abspath(os.path.expanduser(source))))
         else:

@@ -23,8 +23,8 @@ def detect_data(path: str | os.PathLike[str]) -> tuple[str, dict[str, Any]]:
     graph = GraphDataModule(source, batch_format="pyg")
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # The DataModule that is measured gives them.
-        arguments: dict[str, Any] = {"batch_format": "dgl" if graph._store().content.heterogeneous else "pyg"}
-        if "train" not in graph._splits():
+        arguments: dict[str, Any] = {"batch_format": "dgl" if graph.heterogeneous else "pyg"}
+        if "train" not in graph.splits:
             arguments["split"] = [0.8, 0.1, 0.1]
     return "GraphDataModule", {"source": source, **arguments}
 

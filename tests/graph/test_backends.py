@@ -101,6 +101,7 @@ def test_half_features_stay_half_also_when_mapped(backend, batch_format, tmp_pat
         (table.double()[:, ::2], {}, table[:, ::2]),
         (table > 30, {}, (table > 30).float()),
         (table.long()[:, 0], {}, table.long()[:, :1]),
+        (table.long(), {"feature_dtype": "float32"}, table.long().float()),
         (table.to_sparse(), {}, table),
     ):
         data = data_of(small_graph(features=features), backend=backend, batch_format=batch_format, **options)
@@ -151,7 +152,7 @@ def test_heterogeneous_nodes(backend):
     graph, dgl = shop(), import_dgl()
     fanouts = [2, {"buys": 0, "sold_to": 3, "follows": -1}]
     data = data_of(graph, fanouts, backend=backend, batch_format="dgl")
-    assert (data.num_features, data.num_classes) == ({"item": 3, "user": 1}, 3)
+    assert (data.heterogeneous, data.num_features, data.num_classes) == (True, {"item": 3, "user": 1}, 3)
     convolution = dgl.nn.HeteroGraphConv(
         {"sold_to": dgl.nn.SAGEConv((3, 1), 4, "mean")}
         | {"buys": dgl.nn.SAGEConv((1, 3), 4, "mean"), "follows": dgl.nn.SAGEConv(1, 4, "mean")}

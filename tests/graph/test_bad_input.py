@@ -78,6 +78,13 @@ def test_bad_edge_weights(weight):
         ({"labels": "topic"}, "no node data for labels='topic'"),
         ({"edge_weights": "cost"}, "no edge data for 'cost'. It has: ends, weight"),
         ({"classes": ["a", "b"]}, "labels need 5 classes, but 2 are known"),
+        ({"classes": [1, 2]}, r"as text, not \[1, 2\]"),
+        ({"classes": list("aabcde")}, "classes lists a name twice"),
+        ({"task": "link", "labels": "year"}, "loads no labels of nodes"),
+        ({"negatives": 5}, 'negatives=5 needs task="link"'),
+        ({"node_data": ["label"]}, "node_data cannot hold 'label'"),
+        ({"node_data": ["year"], "edge_data": ["year"]}, "both name 'year'"),
+        ({"src_column": "from"}, "src_column names a column of a plain folder"),
         ({"dgl_sampler": "labor"}, "must be a DGL sampler"),
         ({"device": "gpu"}, "is not a device"),
     ],
@@ -134,6 +141,7 @@ def test_sources_that_hold_no_graph(tmp_path):
     (tmp_path / "notes.md").write_text("Some words")
     refused(r"holds no graph \(it has: notes\.md\)", tmp_path)
     refused("not a graph in a known format", tmp_path / "notes.md")
+    refused("not from a URL", "memory://graph")
     refused("cannot be read from ndarray", np.ones((2, 5)))
 
 

@@ -2,7 +2,6 @@
 
 import os
 import threading
-import time
 import weakref
 
 import numpy as np
@@ -40,10 +39,11 @@ def test_pinned_threads_get_a_cpu_each_and_leave_the_trainer_free(pin_workers, m
 
 def test_a_stalled_thread_raises_after_the_timeout(monkeypatch):
     data = data_of(num_workers=1, prefetch_batches=1, worker_timeout=0.05)
-    loader = data.train_dataloader()
-    monkeypatch.setattr(cpu, "attach_data", lambda *_: time.sleep(0.5))
+    loader, released = data.train_dataloader(), threading.Event()
+    monkeypatch.setattr(cpu, "attach_data", lambda *_: released.wait(60))
     with pytest.raises(FastloadError, match=r"worker_timeout=0\.05"):
         next(iter(loader))
+    released.set()
     data.teardown("fit")
 
 

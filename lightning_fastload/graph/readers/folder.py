@@ -86,7 +86,9 @@ def read_folder(folder: Path | None, edge_file: Path, reading: Reading) -> RawGr
     if folder and not feature_file and (lists := find_file(folder, ("features",), (".json",))):
         beside[FEATURES] = partial(_read_feature_lists, lists, nodes)
     src, dst = (end_rows(frame, end, nodes, hint) for end in ends)
-    return RawGraph({NODES: nodes}, {EDGES: RawEdges(src, dst, FrameColumns(frame.drop(columns=ends), {}))})
+    edges = RawEdges(src, dst, FrameColumns(frame.drop(columns=ends), {}))
+    followed = ("src_column", "dst_column", *(["id_column"] if node_file else []))
+    return RawGraph({NODES: nodes}, {EDGES: edges}, column_options=followed)
 
 
 def _read_nodes(path: Path, beside: dict[str, Any], reading: Reading) -> RawNodes:

@@ -83,3 +83,5 @@ class RawGraph:
     node_split_name: str | None = None
     """What the `split` option may call it."""
     undirected: bool = False
+    column_options: tuple[str, ...] = ()
+    """Which of the options that name a table's columns the reader has followed."""
