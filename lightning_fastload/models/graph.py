@@ -1,5 +1,6 @@
 """Reference GraphSAGE models. They take both batch formats, and need neither DGL nor PyG."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,7 +16,7 @@ from lightning_fastload.core.errors import ConfigError, DataError
 from lightning_fastload.graph.batch import GraphBatch, LinkBatch, PygBatch
 from lightning_fastload.graph.content import UNLABELLED
 from lightning_fastload.graph.datamodule import GraphDataModule
-from lightning_fastload.models.graph_layers import SageEncoder
+from lightning_fastload.models.graph_layers import HOMOGENEOUS_ONLY, SageEncoder, edges_of
 
 
 class _GraphSage(LightningModule):
@@ -27,11 +28,14 @@ class _GraphSage(LightningModule):
         self.lr = check_number("lr", lr, 0)
         self.weight_decay = check_number("weight_decay", weight_decay, 0)
 
-    def infer(self, data: GraphDataModule, split: str = "test") -> Tensor:
-        """The output for every node, on the host, from all its neighbours. `split` chooses among several graphs.
+    def infer(self, data: GraphDataModule, split: str | None = None) -> Tensor:
+        """The output for every node, on the host, from all its neighbours.
 
         It computes one layer at a time for the whole graph, so the work grows with the layers and not exponentially.
+        Where each split has a graph of its own, `split` chooses one: by default the first of test, predict, val and
+        train that there is.
         """
+        split = split or min(data.splits, key=("test", "predict", "val", "train").index)
         return self.encoder.infer(data.whole_graph(split))
 
     def training_step(self, batch: Any, batch_idx: int) -> Tensor:
@@ -84,8 +88,10 @@ class GraphSage(_GraphSage):
         super().__init__(sizes, dropout, num_nodes, lr, weight_decay)
         self.save_hyperparameters()
         self.target_kind = check_choice("target_kind", target_kind, ("class", "multilabel", "regression"))
-        # A metric, because nodes without a label must not count, and `self.log` would weight by all seeds.
-        self.accuracy = nn.ModuleDict({f"{stage}_accuracy": MeanMetric() for stage in ("train", "val", "test")})
+        # Metrics, because nodes without a label must not count, and `self.log` would weight by all seeds.
+        names = [f"{stage}_{figure}" for stage in ("train", "val", "test") for figure in ("loss", "accuracy")]
+        # By default they would drop a NaN, and so hide that training has diverged.
+        self.means = nn.ModuleDict({name: MeanMetric(nan_strategy=math.nan) for name in names})
 
     def forward(self, batch: GraphBatch | PygBatch) -> Tensor:
         """The logits of the batch's seeds."""
@@ -109,13 +115,12 @@ class GraphSage(_GraphSage):
             known, right = ~labels.isnan(), (logits > 0) == (labels > 0.5)
             criterion: Any = F.mse_loss if self.target_kind == "regression" else F.binary_cross_entropy_with_logits
             losses = criterion(logits, labels.nan_to_num().to(logits), reduction="none")
-        loss = (losses * known).sum() / known.sum().clamp(min=1)
-        self.log(f"{stage}_loss", loss, on_step=False, on_epoch=True, sync_dist=True)
-        if self.target_kind != "regression":
-            accuracy: Any = self.accuracy[name := f"{stage}_accuracy"]
-            accuracy.update(right.float(), known.float() * (not batch.filler))
-            self.log(name, accuracy, on_step=False, on_epoch=True, prog_bar=True)
-        return loss
+        figures = {"loss": losses} if self.target_kind == "regression" else {"loss": losses, "accuracy": right}
+        for figure, values in figures.items():
+            mean: Any = self.means[name := f"{stage}_{figure}"]
+            mean.update(values.detach().float().clone(), known.float() * (not batch.filler))
+            self.log(name, mean, on_step=False, on_epoch=True, prog_bar=figure == "accuracy")
+        return (losses * known).sum() / known.sum().clamp(min=1)
 
 
 class LinkSage(_GraphSage):
@@ -144,15 +149,14 @@ class LinkSage(_GraphSage):
     ) -> None:
         sizes = _sizes(num_features, hidden_size, num_layers, hidden_size)
         super().__init__(sizes, dropout, num_nodes, lr, weight_decay)
-        # LightningCLI also records the links from the data that this class has no argument for.
-        self.save_hyperparameters(ignore=["num_classes", "target_kind"])
+        self.save_hyperparameters()
         self.offset = nn.Parameter(torch.zeros(()))
         self.auc = nn.ModuleDict({stage: BinaryAUROC(validate_args=False) for stage in ("val", "test")})
 
     def forward(self, batch: LinkBatch | PygBatch) -> Tensor:
         """The logits of the batch's positive links, and then of its negative ones."""
         if isinstance(batch, LinkBatch):
-            links = torch.cat([torch.stack(graph.edges()) for graph in batch[1:3]], dim=1)
+            links = torch.cat([torch.stack(edges_of(graph)) for graph in batch[1:3]], dim=1)
         elif isinstance(batch, PygBatch) and batch.edge_label_index is not None:
             links = batch.edge_label_index
         else:
@@ -178,6 +182,6 @@ class LinkSage(_GraphSage):
 
 def _sizes(num_features: int, hidden_size: int, num_layers: int, outputs: int) -> list[int]:
     if isinstance(num_features, dict):
-        raise ConfigError("The reference models take homogeneous graphs. See dgl.nn.HeteroGraphConv for others.")
+        raise ConfigError(HOMOGENEOUS_ONLY)
     hidden = [check_int("hidden_size", hidden_size, 1)] * (check_int("num_layers", num_layers, 1) - 1)
     return [check_int("num_features", num_features, 0), *hidden, outputs]

@@ -16,6 +16,8 @@ from lightning_fastload.graph.layerwise import WholeGraph
 LayerEdges = tuple[Tensor, Tensor, int]
 """Sources, targets, and the number of output nodes, which come first among the input nodes."""
 
+HOMOGENEOUS_ONLY = "The reference models take homogeneous graphs. See dgl.nn.HeteroGraphConv for others."
+
 _EMBEDDING_SIZE = 64
 
 
@@ -55,20 +57,17 @@ class SageEncoder(nn.Module):
 
     def forward(self, batch: Any) -> Tensor:
         """One row per output node of the batch; for a subgraph, per node."""
+        by_layer = _edges_by_layer(batch, len(self.layers))
         nodes = batch.n_id if isinstance(batch, PygBatch) else batch.input_nodes
-        values = batch.features if self.embedding is None else self.embedding(nodes)
-        if values is None or values.shape[-1] != self.width:
-            found = "no features" if values is None else values.shape[-1]
-            raise ConfigError(f"The model has num_features={self.width}, but the batch has {found}.")
-        for number, edges in enumerate(_edges_by_layer(batch, len(self.layers))):
+        values = self._fitting(batch.features, "batch") if self.embedding is None else self.embedding(nodes)
+        for number, edges in enumerate(by_layer):
             values = self._layer(number, values, edges, self.training)
         return values
 
     @torch.no_grad()
     def infer(self, graph: WholeGraph) -> Tensor:
         device, dtype = (weight := next(self.layers.parameters())).device, weight.dtype
-        values = graph.features if self.embedding is None else self.embedding.weight.cpu()
-        assert values is not None
+        values = self._fitting(graph.features, "graph") if self.embedding is None else self.embedding.weight.cpu()
         for number in range(len(self.layers)):
             results = torch.empty(0)
             for outputs, input_nodes, edge_index in graph.pieces():
@@ -80,10 +79,23 @@ class SageEncoder(nn.Module):
             values = results
         return values
 
+    def _fitting(self, features: Tensor | None, owner: str) -> Tensor:
+        if features is None or features.shape[-1] != self.width:
+            found = "no features" if features is None else features.shape[-1]
+            raise ConfigError(f"The model has num_features={self.width}, but the {owner} has {found}.")
+        return features
+
     def _layer(self, number: int, values: Tensor, edges: LayerEdges, training: bool) -> Tensor:
         layer = self.layers[number]
         values = layer(values.to(next(layer.parameters()).dtype), *edges)
         return values if number == len(self.layers) - 1 else F.dropout(values.relu(), self.dropout, training)
+
+
+def edges_of(graph: Any) -> tuple[Tensor, Tensor]:
+    """The sources and targets of a DGL graph or block."""
+    if len(graph.canonical_etypes) > 1 or len(set(graph.ntypes)) > 1:
+        raise ConfigError(HOMOGENEOUS_ONLY)
+    return graph.edges()
 
 
 def _edges_by_layer(batch: Any, layers: int) -> list[LayerEdges]:
@@ -95,9 +107,9 @@ def _edges_by_layer(batch: Any, layers: int) -> list[LayerEdges]:
         sizes = zip(accumulate(batch.num_sampled_edges), accumulate(batch.num_sampled_nodes), strict=False)
         edges = [(sources[:count], targets[:count], nodes) for count, nodes in sizes][::-1]
     elif isinstance(batch.blocks, list):
-        edges = [(*block.edges(), block.num_dst_nodes()) for block in batch.blocks]
+        edges = [(*edges_of(block), block.num_dst_nodes()) for block in batch.blocks]
     else:
-        return [(*batch.blocks.edges(), batch.blocks.num_nodes())] * layers
+        return [(*edges_of(batch.blocks), batch.blocks.num_nodes())] * layers
     if len(edges) != layers:
         raise ConfigError(f"The model has num_layers={layers}, but the DataModule has {len(edges)} fanouts.")
     return edges

@@ -8,8 +8,9 @@ import yaml
 
 from lightning_fastload import GraphDataModule
 from lightning_fastload.cli.main import main
+from lightning_fastload.models.graph import GraphSage, LinkSage
 from lightning_fastload.models.graph_data import generate_graph, write_graph
-from lightning_fastload.runtime.datamodule import BaseDataModule
+from lightning_fastload.runtime.options import CommonOptions
 from tests.graph.samples import DGL, GPU, dgl_has_cuda, small_graph
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -78,6 +79,8 @@ def test_a_configs_checkpoint_tests_and_predicts(folder, name, column, count, ca
     assert fit(name, folder, "--data.prefetch_batches=3", "--data.pin_workers=false") == 0
     (checkpoint,), (config,) = Path().rglob("*.ckpt"), Path().rglob("config.yaml")
     saved = [f"--config={config}", f"--ckpt_path={checkpoint}"]
+    model = (GraphSage if column == "node" else LinkSage).load_from_checkpoint(checkpoint)
+    assert (model.hparams.num_features, model.lr) == (32, 0.02)
     assert main(["test", *saved]) == 0
     assert "test_loss" in capsys.readouterr().out
     assert main(["predict", *saved, "--trainer.callbacks+=lightning_fastload.PredictionWriter"]) == 0
@@ -91,6 +94,6 @@ def test_every_common_option_reaches_the_base_class():
     options = {"backend": "cpu", "batch_size": 3, "eval_batch_size": 5, "num_workers": 7, "seed": 9}
     options |= {"shuffle": False, "drop_last": True, "device": "meta", "prefetch_batches": 11, "worker_timeout": 13}
     options |= {"pin_memory": False, "side_stream": False, "pin_workers": True}
-    assert options.keys() == inspect.signature(BaseDataModule).parameters.keys()
+    assert options.keys() == inspect.signature(CommonOptions).parameters.keys()
     data = GraphDataModule(small_graph(), **options)
     assert {name: str(getattr(data, name)) for name in options} == {name: str(each) for name, each in options.items()}

@@ -130,6 +130,34 @@ def test_layerwise_inference_equals_batches_with_all_neighbours(options, feature
     torch.testing.assert_close(model.train().infer(data), expected, rtol=1e-4, atol=1e-4)
 
 
+def test_layerwise_inference_needs_no_test_split_but_features_that_fit():
+    assert GraphSage(4, 5).infer(data_of(small_graph(test=None))).shape == (NODES, 5)
+    with pytest.raises(FastloadError, match="num_features=4, but the graph has no features"):
+        GraphSage(4, 5).infer(data_of(features=None))
+
+
+def test_the_logged_loss_is_the_mean_over_labelled_seeds_and_hides_no_nan():
+    def logged():
+        return quiet_trainer().validate(model, datamodule=data, verbose=False)[0]["val_loss"]
+
+    graph = small_graph(labels=np.where(np.arange(NODES) < 10, -1, np.arange(NODES) % 5))
+    model, data = GraphSage(4, 5), data_of(graph, [-1, -1], batch_size=2)
+    expected = F.cross_entropy(model.infer(data)[graph.val], torch.tensor(graph.labels[graph.val]), ignore_index=-1)
+    assert logged() == pytest.approx(expected.item(), rel=1e-4)
+    graph.features[graph.val[-1]] = np.nan
+    assert np.isnan(logged())
+
+
+@pytest.mark.dgl
+@pytest.mark.parametrize("task", ["node", "link"])
+def test_the_models_refuse_several_edge_types(task):
+    graph = import_dgl().heterograph({("node", relation, "node"): ([0, 1], [1, 2]) for relation in "ab"})
+    graph.ndata["feat"] = torch.ones(3, 4)
+    (batch,) = data_of(graph, task=task, split=[1], backend="dgl-cpu", batch_format="dgl").train_dataloader()
+    with pytest.raises(FastloadError, match="take homogeneous graphs"):
+        (GraphSage(4, 5) if task == "node" else LinkSage(4))(batch)
+
+
 @pytest.mark.parametrize("batch_format", FORMATS)
 @pytest.mark.parametrize(("precision", "dtype"), [("bf16-true", torch.bfloat16), ("bf16-mixed", torch.float32)])
 def test_features_follow_the_trainers_precision(batch_format, precision, dtype):
