@@ -14,6 +14,7 @@ from lightning_fastload.core.spans import Span
 from lightning_fastload.image.batch import ImageBatch
 from lightning_fastload.image.draws import Mix
 from lightning_fastload.image.erase_mix import erase, mix_tensors, noise_table
+from lightning_fastload.image.ops import Ops
 from lightning_fastload.image.ops_torch import apply_ops
 from lightning_fastload.image.read import Reading
 from lightning_fastload.image.task import ImageTask
@@ -56,18 +57,22 @@ class ImageBackend(Backend[ImageTask]):
         return batch
 
     def _finish_images(self, pixels: Tensor, reading: Reading) -> Tensor:
-        recipe, draws = self.task.recipe, reading.draws
-        layout = torch.channels_last if recipe.channels_last else torch.contiguous_format
+        """Takes (N, H, W, 3) images, or (N, T, H, W, 3) clips whose frames all get their sample's draws."""
+        recipe, draws, are_clips = self.task.recipe, reading.draws, pixels.ndim == 5
+        channels_last = torch.channels_last_3d if are_clips else torch.channels_last
+        layout = channels_last if recipe.channels_last else torch.contiguous_format
         if draws.ops is not None and not self.applies_ops:
-            apply_ops(pixels, draws.ops, recipe.mean_colour)
-        images = pixels.permute(0, 3, 1, 2)
+            ops = Ops._make(each.repeat(pixels.shape[1], axis=0) for each in draws.ops) if are_clips else draws.ops
+            apply_ops(pixels.view(-1, *pixels.shape[-3:]), ops, recipe.mean_colour)
+        images = pixels.movedim(-1, 1)
         if recipe.dtype != "uint8" and images.dtype == torch.uint8:
-            scale, shift = self._normalisation
+            scale, shift = (each[..., None] if are_clips else each for each in self._normalisation)
             normalised = torch.empty_like(images, dtype=torch.float32, memory_format=layout)
             images = torch.addcmul(shift, images, scale, out=normalised)
         if not self.erases_and_mixes:
             if draws.erasures:
-                erase(images, draws.erasures, recipe.re_mode, self._noise)
+                for frames in images.unbind(2) if are_clips else (images,):
+                    erase(frames, draws.erasures, recipe.re_mode, self._noise)
             if draws.mix is not None:
                 mix_tensors(images, draws.mix)
         dtype = getattr(torch, recipe.dtype)
