@@ -1,13 +1,14 @@
 """The video track of one file, as numbered packets."""
 
 import io
+import os
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from typing import Any
 
 from lightning_fastload.core.errors import BadFileError
 from lightning_fastload.sources.files import Files, LocalFiles, Selection
-from lightning_fastload.sources.storage import LOCAL
+from lightning_fastload.sources.storage import LOCAL, resolve
 from lightning_fastload.video.pyav import av
 from lightning_fastload.video.timeline import Keyframe, Traits
 
@@ -43,7 +44,7 @@ class Track:
         quick = traits is not None and traits.container in _SELF_DESCRIBING
         try:
             self.container = av.open(
-                self.path if self._content is None else io.BytesIO(self._content),
+                _on_disk(self.path) if self._content is None else io.BytesIO(self._content),
                 format=traits.container if traits is not None and quick else None,
                 container_options=_CONTAINERS | (_HEADER_ONLY if quick else {}),
                 metadata_errors="replace",
@@ -124,3 +125,8 @@ def open_track(files: Files, video: int, traits: Traits | None = None) -> Iterat
 
 def _is_local(files: Files) -> bool:
     return _is_local(files.whole) if isinstance(files, Selection) else isinstance(files, LocalFiles)
+
+
+def _on_disk(path: str) -> str:
+    """A manifest may compose a name's accents otherwise than the file system does."""
+    return path if os.path.lexists(path) else resolve(path)[1]
