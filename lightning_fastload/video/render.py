@@ -1,7 +1,6 @@
 """What the `cpu` backend's workers do: from a planned batch to clips in the batch's buffer."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
@@ -13,8 +12,8 @@ from lightning_fastload.image.render import Renderer
 from lightning_fastload.image.resize import Pixels, resize
 from lightning_fastload.image.store import copy_pixels, store_interleaved, store_planar
 from lightning_fastload.runtime.job import Job
+from lightning_fastload.video.colour import Converter
 from lightning_fastload.video.decode import decode_frames
-from lightning_fastload.video.pyav import av
 from lightning_fastload.video.read import ClipReader, ClipReading, Excerpt
 from lightning_fastload.video.task import VideoTask
 
@@ -38,7 +37,7 @@ class ClipRenderer(Renderer):
         shape = (3, length * height, width) if self._planar else (length * height, width, 3)
         batch = job.empty((len(planned), *shape), np.float32 if self._normalises else np.uint8)
         store = store_planar if self._planar else store_interleaved
-        converter = av.video.reformatter.VideoReformatter()
+        converter = Converter()
 
         def render(first_row: int, excerpt: Excerpt) -> None:
             clips = np.empty((len(excerpt.frames), length, height, width, 3), np.uint8)
@@ -70,11 +69,9 @@ class ClipRenderer(Renderer):
         return clips, reader.reading
 
 
-def _cropped_frames(excerpt: Excerpt, converter: Any) -> Iterator[tuple[int, Pixels]]:
+def _cropped_frames(excerpt: Excerpt, converter: Converter) -> Iterator[tuple[int, Pixels]]:
     """Each frame that a clip needs, with its number: cropped and resized, but not yet flipped or turned."""
     track, timeline, frames, crop = excerpt
-    left, top, right, bottom = crop.window
     for index, frame in decode_frames(track, timeline, np.unique(frames).tolist()):
-        # A stream may change its size on the way, and the crop is drawn for that of its first frame.
-        pixels = converter.reformat(frame, *timeline.traits.stored_size, "rgb24", threads=1).to_ndarray()
-        yield index, resize(pixels[top:bottom, left:right], crop.region, crop.size, crop.bicubic)
+        pixels = converter.to_rgb(frame, timeline.traits.stored_size, crop.window)
+        yield index, resize(pixels, crop.region, crop.size, crop.bicubic)

@@ -1,3 +1,5 @@
+from functools import cache
+
 import numpy as np
 import pytest
 import torch
@@ -9,7 +11,9 @@ from tests.contract.test_image import AUGMENTATIONS, GEOMETRIES
 from tests.support.images import grey_level_errors, joined
 from tests.support.images import load_all as load_images
 from tests.video.loading import BACKENDS, load_all
-from tests.video.samples import SMOOTH_CHROMA, plain_frames, write_video, write_videos
+from tests.video.samples import plain_frames, write_video, write_videos
+
+decoded = cache(plain_frames)
 
 
 @pytest.fixture(scope="module")
@@ -27,12 +31,11 @@ def few(tmp_path_factory):
     return root
 
 
-def as_images(clips, folder, split, backend, time, **options):
+def as_images(clips, folder, split, time, **options):
     """What the Pillow backend makes of one frame per clip. The same seed gives it the same draws."""
-    conversion = {} if backend == "cpu" else {"interpolation": SMOOTH_CHROMA}
     for path, frames in zip(clips.paths, clips.frame_indices.tolist(), strict=True):
         (class_folder := folder / path.split("/")[-2]).mkdir(exist_ok=True)
-        Image.fromarray(plain_frames(path, **conversion)[frames[time]]).save(class_folder / f"{path[-8:]}.bmp")
+        Image.fromarray(decoded(path)[frames[time]]).save(class_folder / f"{path[-8:]}.bmp")
     (images,) = load_images({split: folder}, split, backend="pytorch", **options)
     assert images.ids.tolist() == clips.ids.tolist()
     torch.testing.assert_close(clips.targets.cpu(), images.targets)
@@ -57,7 +60,7 @@ class TestVideos(LoaderContract):
 
     def errors_against_pillow(self, few, folder, split, backend, recipe):
         (batch,) = load_all(few, split, backend=backend, recipe=recipe, frames=2, stride=3)
-        expected = [as_images(batch, folder, split, backend, time, recipe=recipe) for time in (0, 1)]
+        expected = [as_images(batch, folder, split, time, recipe=recipe) for time in (0, 1)]
         return grey_level_errors(torch.cat(batch.clips.cpu().unbind(2)), torch.cat(expected), recipe.std)
 
     @pytest.mark.parametrize("split", ["train", "val"])

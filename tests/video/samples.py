@@ -9,10 +9,12 @@ import numpy as np
 from filelock import FileLock
 from PIL import Image
 
+from lightning_fastload.video.colour import Converter
+
 SIZE = (160, 144)
 BITS = 8
-# As DALI converts to RGB, where PyAV repeats chroma samples: swscale's BILINEAR, FULL_CHR_H_INT and ACCURATE_RND.
-SMOOTH_CHROMA = 0x2 | 0x2000 | 0x40000
+# As DALI converts to RGB: swscale's BILINEAR, FULL_CHR_H_INT and ACCURATE_RND.
+ACCURATE = 0x2 | 0x2000 | 0x40000
 
 _FIXED_GOPS = "scenecut=0:b-adapt=0:threads=1"
 _X265 = "log-level=none:scenecut=0:b-adapt=0:bframes=3:keyint=16:pools=none:frame-threads=1"
@@ -121,7 +123,15 @@ def scramble(path, packet_number, seed=0):
     return path
 
 
-def plain_frames(path, **conversion):
+def by_swscale(frame, **conversion):
+    return frame.to_ndarray(format="rgb24", interpolation=ACCURATE, threads=1, **conversion)
+
+
+def as_we_convert(frame):
+    return Converter().to_rgb(frame, (frame.width, frame.height), (0, 0, frame.width, frame.height))
+
+
+def plain_frames(path, convert=by_swscale):
     """Every frame from the start, as (F, H, W, 3)."""
     with av.open(str(path), metadata_errors="ignore") as container:
-        return np.stack([frame.to_ndarray(format="rgb24", **conversion) for frame in container.decode(video=0)])
+        return np.stack([convert(frame) for frame in container.decode(video=0)])

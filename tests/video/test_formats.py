@@ -1,6 +1,8 @@
 """Colour, orientation, tracks and metadata."""
 
 import struct
+import unicodedata
+from functools import partial
 
 import av
 import numpy as np
@@ -8,8 +10,9 @@ import pytest
 import torch
 
 from lightning_fastload import ImageRecipe
+from lightning_fastload.video.colour import Converter
 from tests.video.loading import DALI_CPU, every_backend, load_all, untouched
-from tests.video.samples import SIZE, SMOOTH_CHROMA, numbers_in, plain_frames, write_video
+from tests.video.samples import SIZE, as_we_convert, by_swscale, numbers_in, plain_frames, write_video
 
 pytestmark = pytest.mark.filterwarnings("error::lightning_fastload.FastloadWarning")
 
@@ -26,7 +29,7 @@ def test_every_real_video_matches_a_plain_decode(real_data, tmp_path):
     for path in paths:
         with av.open(str(path)) as container:
             turns = round(next(container.decode(video=0)).rotation / 90)
-        plain = np.rot90(plain_frames(path), turns, axes=(1, 2))
+        plain = np.rot90(plain_frames(path, as_we_convert), turns, axes=(1, 2))
         (folder := tmp_path / path.stem).mkdir()
         batches = load_all(alone(path, folder), recipe=untouched(plain.shape[2:0:-1]), eval_clips=3, batch_size=2)
         assert batches[-1].frame_indices.max() == len(plain) - 1, path.name
@@ -35,13 +38,29 @@ def test_every_real_video_matches_a_plain_decode(real_data, tmp_path):
 
 
 @pytest.mark.real_data
-@pytest.mark.dali
+@pytest.mark.parametrize("backend", ["cpu", DALI_CPU])
 @pytest.mark.parametrize("name", ["testsrc2_vp8.webm", "testsrc2_vp9.webm", "testsrc2_odd_height_and_width_vp9.mp4"])
-def test_real_videos_on_dali(real_data, tmp_path, name):
-    plain = plain_frames(real_data / "videos" / name, interpolation=SMOOTH_CHROMA)
+def test_real_videos_have_the_colours_of_an_accurate_conversion(real_data, tmp_path, name, backend):
+    plain = plain_frames(real_data / "videos" / name)
     recipe = untouched(plain.shape[2:0:-1])
-    (batch,) = load_all(alone(real_data / "videos" / name, tmp_path), backend="dali-cpu", recipe=recipe, eval_clips=2)
+    (batch,) = load_all(alone(real_data / "videos" / name, tmp_path), backend=backend, recipe=recipe, eval_clips=2)
     assert np.abs(batch.clips.movedim(1, 4).numpy() - plain[batch.frame_indices].astype(np.int16)).mean() < 0.1
+
+
+@pytest.mark.parametrize(("colour_matrix", "colour_range"), [(2, 0), (1, 1), (5, 2), (9, 2), (7, 1), (4, 1)])
+@pytest.mark.parametrize("name", ["yuv420p", "yuvj422p", "yuv444p", "yuv420p10le", "yuv422p12le", "nv12", "gray"])
+def test_any_window_of_a_frame_is_converted_as_swscale_converts_it_accurately(name, colour_matrix, colour_range):
+    noise = np.random.default_rng(0).integers(0, 256, (18, 70, 3), np.uint8)
+    frame = av.VideoFrame.from_ndarray(noise, "rgb24").reformat(format=name, threads=1)
+    frame.colorspace, frame.color_range = colour_matrix, colour_range
+    whole = as_we_convert(frame)
+    errors = np.abs(whole - by_swscale(frame).astype(np.int16))
+    assert errors.max() <= 1
+    # In the full range, swscale takes 1020 for white instead of 1023.
+    assert errors.mean() < (0.5 if colour_range == 2 and name.endswith("le") else 0.05)
+    for left, top, right, bottom in [(0, 0, 1, 1), (69, 17, 70, 18), (1, 2, 68, 15), (2, 1, 69, 16), (3, 0, 5, 18)]:
+        window = Converter().to_rgb(frame, (70, 18), (left, top, right, bottom))
+        assert np.array_equal(window, whole[top:bottom, left:right])
 
 
 @every_backend
@@ -49,7 +68,8 @@ def test_the_colour_matrix_that_a_video_names_is_used(tmp_path, backend):
     write_video(tmp_path / "601.webm", "vp9", 8)
     write_video(tmp_path / "709.webm", "vp9", 8, matrix="ITU709")
     (batch,) = load_all(tmp_path, backend=backend)
-    misread = plain_frames(tmp_path / "709.webm", src_colorspace="ITU601")[batch.frame_indices[0].cpu()]
+    misread = plain_frames(tmp_path / "709.webm", partial(by_swscale, src_colorspace="ITU601"))
+    misread = misread[batch.frame_indices[0].cpu()]
     old, new = batch.clips.movedim(1, 4).float().cpu()
     # The codec's own noise averages out over blocks, and a wrong matrix does not.
     error, wrong = (
@@ -125,3 +145,9 @@ def test_tiny_videos_and_odd_names(tmp_path):
         write_video(tmp_path / "plain.mp4", "h264", 1, (2, 2)).rename(tmp_path / name)
     (batch,) = load_all(tmp_path, recipe=ImageRecipe(8))
     assert (batch.clips.shape, batch.frame_indices.tolist()) == ((2, 3, 4, 8, 8), [[0] * 4] * 2)
+
+
+def test_a_manifest_may_compose_accents_otherwise_than_the_file_system(tmp_path):
+    write_video(tmp_path / unicodedata.normalize("NFC", "café.webm"), "vp9", 7)
+    (tmp_path / "list.csv").write_text(unicodedata.normalize("NFD", "path,label\ncafé.webm,cat\n"), "utf-8")
+    assert numbers_in(load_all(tmp_path / "list.csv")[0].clips) == [[0, 2, 4, 6]]

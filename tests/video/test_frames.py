@@ -17,7 +17,7 @@ from lightning_fastload.video.probe import probe
 from lightning_fastload.video.track import open_track
 from tests.support.images import joined
 from tests.video.loading import DALI_CPU, DALI_GPU, load_all
-from tests.video.samples import miscount, numbers_in, plain_frames, remux, write_video
+from tests.video.samples import as_we_convert, miscount, numbers_in, plain_frames, remux, write_video
 
 UNEVEN = np.cumsum(np.random.default_rng(0).choice([1, 1, 2, 9], 60)).tolist()
 LATE = range(3000, 3060)
@@ -152,7 +152,7 @@ def test_the_pixels_show_the_planned_frames(video_of, backend, case):
     planned = joined(batches[:-3], "frame_indices")
     assert (planned.min(), planned.max()) == (0, 59 - first)
     if backend == "cpu":
-        plain = plain_frames(path)
+        plain = plain_frames(path, as_we_convert)
         assert all(np.array_equal(batch.clips.movedim(1, 4), plain[batch.frame_indices]) for batch in batches)
 
 
@@ -177,7 +177,7 @@ def test_packets_that_give_no_frame_are_not_counted(tmp_path, backend):
 @pytest.mark.parametrize("case", NOT_FOR_DALI_CPU)
 def test_what_only_the_gpu_would_decode_is_cut_into_complete_videos(video_of, case):
     path = video_of(case)
-    plain = plain_frames(path)
+    plain = plain_frames(path, as_we_convert)
     with opened(path) as track:
         timeline = probe(track, Job())
         for start in range(0, len(plain) - 4, 2):
@@ -187,7 +187,7 @@ def test_what_only_the_gpu_would_decode_is_cut_into_complete_videos(video_of, ca
                 count, decoded = container.streams.video[0].frames, list(container.decode(video=0))
             times = [frame.pts for frame in decoded]
             assert (len(decoded), decoded[0].key_frame, times) == (count, True, sorted(set(times)))
-            assert np.array_equal([decoded[index].to_ndarray(format="rgb24") for index in cut.frames], plain[frames])
+            assert np.array_equal([as_we_convert(decoded[index]) for index in cut.frames], plain[frames])
 
 
 def test_only_the_packets_from_the_nearest_keyframes_are_read_and_fewer_decoded(tmp_path):

@@ -7,18 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from lightning_fastload.video.colour import BT601, BT709, LUMA_WEIGHTS, to_luma_and_chroma
 from lightning_fastload.video.pyav import av
-
-BT709, BT601 = 1, 5
-# The weights of red and blue in luma, by the matrix's number in ITU-T H.273.
-_WEIGHTS = {
-    BT709: (0.2126, 0.0722),
-    4: (0.30, 0.11),
-    BT601: (0.299, 0.114),
-    7: (0.212, 0.087),
-    9: (0.2627, 0.0593),
-    10: (0.2627, 0.0593),
-}
 
 
 def video_decoder(dali: Any) -> Any:
@@ -29,15 +19,9 @@ def video_decoder(dali: Any) -> Any:
 @cache
 def colour_correction(dali: Any, colour_matrix: int) -> NDArray[np.float32]:
     """From the RGB that DALI gives to the true one."""
-    if colour_matrix not in _WEIGHTS or (colour_matrix == BT709 and _converts_bt709(dali)):
+    if colour_matrix not in LUMA_WEIGHTS or (colour_matrix == BT709 and _converts_bt709(dali)):
         colour_matrix = BT601
-    return np.linalg.solve(_to_luma_and_chroma(colour_matrix), _to_luma_and_chroma(BT601)).astype(np.float32)
-
-
-def _to_luma_and_chroma(colour_matrix: int) -> NDArray[np.float64]:
-    red, blue = _WEIGHTS[colour_matrix]
-    luma = np.array([red, 1 - red - blue, blue])
-    return np.stack([luma, ((0, 0, 1) - luma) / (1 - blue), ((1, 0, 0) - luma) / (1 - red)])
+    return np.linalg.solve(to_luma_and_chroma(colour_matrix), to_luma_and_chroma(BT601)).astype(np.float32)
 
 
 def _converts_bt709(dali: Any) -> bool:
