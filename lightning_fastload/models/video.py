@@ -7,6 +7,7 @@ from torch import Tensor
 from torchmetrics import Metric
 from torchmetrics.utilities import dim_zero_cat
 
+from lightning_fastload.core.errors import ConfigError
 from lightning_fastload.models.classifier import ImageClassifier
 from lightning_fastload.video.batch import VideoBatch
 
@@ -39,14 +40,18 @@ class VideoClassifier(ImageClassifier):
     """A timm model sees each frame together with its difference from the next, and the logits are averaged.
 
     Evaluation logs `val_accuracy` per clip and, for classes, `val_video_accuracy` over all clips of each video.
+    All other arguments are those of `ImageClassifier`.
 
     Args:
         num_classes: The number of outputs. The command line takes it from the data.
-        model_options: Further arguments of `timm.create_model`. The others are those of `ImageClassifier`.
+        model_options: Further arguments of `timm.create_model`. `in_chans` is always 6.
     """
 
-    def __init__(self, num_classes: int, model_options: dict[str, Any] | None = None, **options: Any) -> None:
-        super().__init__(num_classes, model_options=(model_options or {}) | {"in_chans": 6}, **options)
+    def __init__(self, num_classes: int, *, model_options: dict[str, Any] | None = None, **options: Any) -> None:
+        for_pairs = {"in_chans": 6} | (model_options or {})
+        if for_pairs["in_chans"] != 6:
+            raise ConfigError("model_options cannot change in_chans: a frame and its change make 6 channels.")
+        super().__init__(num_classes, model_options=for_pairs, **options)
         self.video_accuracy = VideoAccuracy()
 
     def forward(self, clips: Tensor) -> Tensor:

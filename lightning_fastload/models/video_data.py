@@ -8,12 +8,12 @@ from PIL import Image
 
 from lightning_fastload.video.pyav import av
 
-DIRECTIONS = {"down": (0, 1), "left": (1, -1), "right": (1, 1), "up": (0, -1)}
+_DIRECTIONS = {"down": (0, 1), "left": (1, -1), "right": (1, 1), "up": (0, -1)}
 """The axis along which the picture drifts, and the sign."""
 
 
 def write_motions(
-    folder: str | os.PathLike[str], train: int = 32, val: int = 8, size: int = 64, frames: int = 24, seed: int = 0
+    folder: str | os.PathLike[str], *, train: int = 32, val: int = 8, size: int = 64, frames: int = 24, seed: int = 0
 ) -> Path:
     """Write `train` and `val` videos per direction into class folders. They are VP9, which every backend decodes.
 
@@ -21,7 +21,7 @@ def write_motions(
     """
     generator = np.random.default_rng(seed)
     for split, count in (("train", train), ("val", val)):
-        for direction, (axis, sign) in DIRECTIONS.items() if count else ():
+        for direction, (axis, sign) in _DIRECTIONS.items() if count else ():
             (class_folder := Path(folder, split, direction)).mkdir(parents=True, exist_ok=True)
             for number in range(count):
                 blobs = Image.fromarray(generator.integers(0, 256, (8, 8, 3), np.uint8))
