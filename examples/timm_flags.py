@@ -11,7 +11,8 @@ def parse_flags(argv=None):
     add = parser.add_argument_group("data").add_argument
     add("data", nargs="?", metavar="PATH", help="class folders, a manifest or tar shards")
     add("--data-dir", metavar="PATH", help="the same as PATH")
-    add("--data-backend", "--data-backends", default="auto", help="cpu, dali-cpu, dali-gpu, pytorch, synthetic or auto")
+    add("--data-backend", "--data-backends", default="auto", help="cpu, dali-cpu, dali-gpu, torch-gpu, pytorch, ...")
+    # Not --val-split, which in timm names a folder.
     add("--val-fraction", type=float, help="the share to hold out if the data has no validation split")
     add("-b", "--batch-size", type=int, default=128)
     add("-vb", "--validation-batch-size", type=int)
