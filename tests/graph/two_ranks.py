@@ -10,6 +10,7 @@ import time
 from pathlib import Path
 
 import torch
+from lightning.fabric.plugins.environments.lightning import find_free_network_port
 
 from lightning_fastload.graph import store
 from lightning_fastload.models.graph import GraphSage
@@ -31,7 +32,8 @@ def inode(array):
     return os.stat(array.filename).st_ino
 
 
-def main(folder):
+def main(rank, folder):
+    os.environ["LOCAL_RANK"] = str(rank)  # So Lightning starts no process of its own.
     calls, results = [], {}
     store.LARGE_FILES_BYTES = store.LARGE_EDGES = 1
     store.prepare, store.sort_edges = noting(calls, store.prepare), noting(calls, store.sort_edges)
@@ -49,4 +51,6 @@ def main(folder):
 if __name__ == "__main__":
     os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
     torch.set_num_threads(1)
-    main(Path(sys.argv[1]))
+    os.environ["MASTER_PORT"] = str(find_free_network_port())
+    # Forked, so that the imports, which take longer than the rest, are paid for once.
+    torch.multiprocessing.start_processes(main, (Path(sys.argv[1]),), nprocs=2, start_method="fork")
