@@ -69,9 +69,9 @@ def _pyg_batch(packed: PackedBatch) -> PygBatch:
     (nodes,), (relation,) = graph.src.values(), graph.relations
     edges = relation.data
     batch = PygBatch(
-        x=nodes.pop(FEATURES, None),
+        x=nodes.pop(FEATURES, nodes.get("x")),
         edge_index=torch.stack(relation.ends()) if relation.coo is None else relation.coo,
-        y=nodes.pop(LABELS, None),
+        y=nodes.pop(LABELS, nodes.get("y")),
         n_id=nodes.pop(ID),
         batch_size=len(packed.ids),
         ids=packed.ids,

@@ -97,8 +97,8 @@ class PygBatch(Batch):
 
     @property
     def labels(self) -> Tensor | None:
-        """The labels of the seeds."""
-        return None if self.y is None else self.y[: self.batch_size]
+        """The labels of the seeds. Links have none."""
+        return None if self.y is None or self.edge_label is not None else self.y[: self.batch_size]
 
     @property
     def input_id(self) -> Tensor:

@@ -103,6 +103,13 @@ def test_a_split_may_be_numbers_masks_pairs_or_ogbs_dictionary():
         assert (2, 3) not in hops_of(next(iter(data.train_dataloader())))[0][1]
 
 
+def test_node_data_that_pyg_calls_y_reaches_a_batch_of_links():
+    data = data_of(small_graph(node_data={"y": np.arange(NODES)}), task="link", node_data=["y"])
+    batch = next(iter(data.train_dataloader()))
+    assert torch.equal(batch.y, batch.n_id)
+    assert batch.labels is None
+
+
 def test_a_split_that_leaks_or_brings_negatives_warns():
     graph = Graph([0, 1, 2], [1, 0, 0])
     with pytest.warns(FastloadWarning, match="1 training links are also validation or test links"):
