@@ -25,6 +25,14 @@ class _Packet(NamedTuple):
     is_shown: bool
     """False outside the part that an MP4's edit list selects."""
     keyframe: Keyframe | None
+    format_header: bytes
+
+
+class _Frames(NamedTuple):
+    packets: NDArray[np.int64]
+    """Each frame's packet, in the order of display."""
+    keyframes: list[Keyframe]
+    changes_format: bool = False
 
 
 class Prober:
@@ -52,7 +60,7 @@ def probe(track: Track, job: Job) -> Timeline:
     packets, first = _read_packets(track)
     if first is None:
         raise BadFileError(track.path, "no frame of its video track can be decoded")
-    order, keyframes = _by_timestamps(track, packets, first) or _by_decoding(track, packets, job)
+    order, keyframes, changes_format = _by_timestamps(track, packets, first) or _by_decoding(track, packets, job)
     if not keyframes or keyframes[0].frame > 0:
         keyframes.insert(0, Keyframe(frame=0, packet=0, timestamp=0, position=-1, standalone=True))
     traits = Traits(
@@ -65,6 +73,7 @@ def probe(track: Track, job: Job) -> Timeline:
         orientation=bitstream.orientation_of(first),
         colour_matrix=first.colorspace,
         has_blank_packets=len(order) < sum(packet.is_shown for packet in packets[keyframes[0].packet :]),
+        changes_format=changes_format,
     )
     return Timeline(traits, order, np.array(keyframes, np.int64))
 
@@ -76,18 +85,21 @@ def _read_packets(track: Track) -> tuple[list[_Packet], Any]:
     damaged = False
     for number, packet in track.packets():
         damaged |= packet.is_corrupt and track.format != "mpegts"  # There it also marks a joint between two files.
-        packets.append(_Packet(packet.pts, not packet.is_discard, bitstream.keyframe_of(track, number, packet)))
+        keyframe, header = bitstream.keyframe_of(track, number, packet), bitstream.format_header(track, packet)
+        packets.append(_Packet(packet.pts, not packet.is_discard, keyframe, header))
         frames = frames or _decode(track, number, packet, lenient=True)
     if damaged or bitstream.is_truncated(track, len(packets)):
         raise BadFileError(track.path, "the file is truncated, or parts of it are missing")
     return packets, next(iter(frames or _decode(track, len(packets), None, lenient=True)), None)
 
 
-def _by_timestamps(track: Track, packets: list[_Packet], first: Any) -> tuple[NDArray[np.int64], list[Keyframe]] | None:
-    """Each frame's packet, and the keyframes. None where timestamps cannot be trusted to tell."""
+def _by_timestamps(track: Track, packets: list[_Packet], first: Any) -> _Frames | None:
+    """None where timestamps cannot be trusted to tell, or where the frames may differ in format."""
     if track.codec not in _ONE_FRAME_PER_PACKET or first.interlaced_frame:  # Each field may have its own packet.
         return None
     if any(packet.display_time is None for packet in packets):
+        return None
+    if any(packet.format_header not in (b"", packets[0].format_header) for packet in packets):
         return None
     times = np.array([packet.display_time for packet in packets], np.int64)
     shown = np.flatnonzero([packet.is_shown for packet in packets])
@@ -103,13 +115,14 @@ def _by_timestamps(track: Track, packets: list[_Packet], first: Any) -> tuple[ND
     keyframes = [packet.keyframe for packet in packets if packet.keyframe]
     frames = times[order].searchsorted(times[[keyframe.packet for keyframe in keyframes]])
     in_order = np.flatnonzero(frames == np.maximum.accumulate(frames))  # Some muxers flag B-frames too.
-    return order, [keyframes[row]._replace(frame=int(frames[row])) for row in in_order]
+    return _Frames(order, [keyframes[row]._replace(frame=int(frames[row])) for row in in_order])
 
 
-def _by_decoding(track: Track, packets: list[_Packet], job: Job) -> tuple[NDArray[np.int64], list[Keyframe]]:
+def _by_decoding(track: Track, packets: list[_Packet], job: Job) -> _Frames:
     track.reopen()
     order: list[int] = []
     keyframes: list[Keyframe] = []
+    formats: set[tuple[int, int, str]] = set()
     for number, packet in chain(track.packets(), [(len(packets), None)]):
         job.working_on(job.sample_id)
         for frame in _decode(track, number, packet, lenient=not order):
@@ -118,7 +131,8 @@ def _by_decoding(track: Track, packets: list[_Packet], job: Job) -> tuple[NDArra
             if frame.key_frame and (keyframe := packets[frame.pts].keyframe):
                 keyframes.append(keyframe._replace(frame=len(order)))
             order.append(frame.pts)
-    return np.array(order, np.int64), keyframes
+            formats.add((frame.width, frame.height, frame.format.name))
+    return _Frames(np.array(order, np.int64), keyframes, len(formats) > 1)
 
 
 def _decode(track: Track, number: int, packet: Any, lenient: bool) -> list[Any]:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from lightning_fastload.image.crops import ORIENTATIONS, Size
 
-_TRAITS = struct.Struct("<16s16s16s5i?")
+_TRAITS = struct.Struct("<16s16s16s5i2?")
 _TEXTS = 3
 
 
@@ -27,6 +27,8 @@ class Traits(NamedTuple):
     """Numbered as in ITU-T H.273."""
     has_blank_packets: bool
     """Whether some packets give no frame, as VP8's hidden references and MPEG-4's uncoded frames do."""
+    changes_format: bool
+    """Whether some frame is known to have another size or pixel format than the first."""
 
     @classmethod
     def unpack(cls, record: bytes) -> "Traits":

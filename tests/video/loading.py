@@ -1,6 +1,9 @@
 import pytest
 
 from lightning_fastload import ImageRecipe, VideoDataModule
+from lightning_fastload.sources.files import LocalFiles
+from lightning_fastload.sources.strings import StringTable
+from lightning_fastload.video.track import open_track
 from tests.support.trainers import device_for
 from tests.video.samples import SIZE
 
@@ -29,3 +32,7 @@ def load_all(source, split="val", epochs=1, **options):
         return [batch for _ in range(epochs) for batch in loader]
     finally:
         data.teardown()
+
+
+def opened(path):
+    return open_track(LocalFiles(str(path.parent), StringTable.of([path.name])), 0)

@@ -1,17 +1,20 @@
+import av
 import pytest
 
 from lightning_fastload import FastloadError, ImageRecipe
 from lightning_fastload.runtime.dali_import import import_dali
+from lightning_fastload.runtime.job import Job
 from lightning_fastload.video.backends.dali import obstacle
 from lightning_fastload.video.backends.dali_pipeline import define_pipeline
+from lightning_fastload.video.probe import probe
 from lightning_fastload.video.timeline import Traits
 from tests.support.dali import operators_of
-from tests.video.loading import videos
-from tests.video.samples import write_video
+from tests.video.loading import opened, videos
+from tests.video.samples import remux, write_video
 
 pytestmark = pytest.mark.dali
 
-KINETICS = Traits("mov", "h264", "yuv420p", 300, 340, 256, 1, 1, has_blank_packets=False)
+KINETICS = Traits("mov", "h264", "yuv420p", 300, 340, 256, 1, 1, has_blank_packets=False, changes_format=False)
 
 
 def test_a_codec_that_the_cpu_build_lacks_is_refused_at_setup(tmp_path):
@@ -19,6 +22,24 @@ def test_a_codec_that_the_cpu_build_lacks_is_refused_at_setup(tmp_path):
     write_video(tmp_path / "b.mp4", "h264", 3)
     with pytest.raises(FastloadError, match=r"'dali-cpu' cannot decode .*b\.mp4: its codec is h264.*Use backend 'cpu'"):
         videos(tmp_path, "dali-cpu").setup("fit")
+
+
+@pytest.mark.parametrize("encoder", ["vp8", "vp9", "mjpeg", "h264", "hevc, layered"])
+def test_a_video_that_changes_its_size_is_refused(tmp_path, encoder):
+    def then_smaller(packets):
+        with av.open(str(second)) as container:
+            more = [packet for packet in container.demux(video=0) if packet.size]
+        for packet in more:
+            packet.pts, packet.dts = packet.pts + 36000, packet.dts + 36000
+        return packets + more
+
+    suffix = ".ts" if encoder.startswith("h") else ".mkv"
+    first, second = (write_video(tmp_path / f"{side}{suffix}", encoder, 6, (side, side)) for side in (96, 64))
+    joined = remux(first, tmp_path / f"joined{suffix}", then_smaller)
+    for path in (first, joined):
+        with opened(path) as track:
+            reason = obstacle(probe(track, Job()).traits, gpu=encoder.startswith("h"))
+        assert reason == ("its size or pixel format changes on the way" if path == joined else None)
 
 
 @pytest.mark.parametrize(

@@ -9,14 +9,11 @@ import numpy as np
 import pytest
 
 from lightning_fastload.runtime.job import Job
-from lightning_fastload.sources.files import LocalFiles
-from lightning_fastload.sources.strings import StringTable
 from lightning_fastload.video.cut import cut_clip
 from lightning_fastload.video.decode import decode_frames
 from lightning_fastload.video.probe import probe
-from lightning_fastload.video.track import open_track
 from tests.support.images import joined
-from tests.video.loading import DALI_CPU, DALI_GPU, load_all
+from tests.video.loading import DALI_CPU, DALI_GPU, load_all, opened
 from tests.video.samples import as_we_convert, miscount, numbers_in, plain_frames, remux, write_video
 
 UNEVEN = np.cumsum(np.random.default_rng(0).choice([1, 1, 2, 9], 60)).tolist()
@@ -135,10 +132,6 @@ def video_of(tmp_path_factory):
         return made[case]
 
     return video_of
-
-
-def opened(path):
-    return open_track(LocalFiles(str(path.parent), StringTable.of([path.name])), 0)
 
 
 @pytest.mark.parametrize(("backend", "case"), RUNS)

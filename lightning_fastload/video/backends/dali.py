@@ -27,6 +27,8 @@ def obstacle(traits: Traits, gpu: bool) -> str | None:
     codecs = _GPU_CODECS if gpu else _CPU_CODECS
     if traits.codec not in codecs:
         return f"its codec is {traits.codec}, and DALI's {'GPU' if gpu else 'CPU'} decoder has only {', '.join(codecs)}"
+    if traits.changes_format:  # DALI would read such a frame as if it had the first one's.
+        return "its size or pixel format changes on the way"
     if not gpu:
         return None
     # DALI's kernel converts 8-bit 4:2:0 surfaces in blocks of 2x2 pixels, and it takes each packet for a frame.
