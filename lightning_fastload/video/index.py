@@ -22,7 +22,7 @@ from lightning_fastload.sources.storage import UNKNOWN, shared_folder, stamp_of
 from lightning_fastload.video.task import Probed
 from lightning_fastload.video.timeline import Timelines
 
-TIMELINE_VERSION = 1
+FORMAT_VERSION = 1
 """Goes up whenever a packed timeline, or the way it is found, changes."""
 
 _MOST_VIDEOS_PER_JOB = 16
@@ -52,7 +52,7 @@ def probe_split(files: Files, settings: Settings) -> Probed:
                 records[name] = stamp, result
         return _pack(records)
 
-    cache = IndexCache("video", TIMELINE_VERSION, shared_folder(paths))
+    cache = IndexCache("video", FORMAT_VERSION, shared_folder(paths))
     records = _unpack(cache.get(lambda entry: not outdated(_unpack(entry)), build))
     timelines = Timelines.of([records.get(name, (UNKNOWN, b""))[1] for name, _ in identities])
     return Probed(timelines, timelines.readable(), unreadable)

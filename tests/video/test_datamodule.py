@@ -74,7 +74,7 @@ def test_videos_are_probed_once_and_again_only_when_they_change(tmp_path, probed
     write_video(folder / "dog" / "new.webm", "vp9", 3)
     assert load_all(folder)[0].frame_indices[0].tolist() == [17, 19, 21, 23]
     assert probed[4:] == ["000.webm", "new.webm"]
-    monkeypatch.setattr(index, "TIMELINE_VERSION", 0)
+    monkeypatch.setattr(index, "FORMAT_VERSION", 0)
     load_all(folder)
     assert len(probed) == 11
 
