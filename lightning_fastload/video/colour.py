@@ -52,7 +52,7 @@ class Converter:
         """A window of the frame, once that has this width and height: a stream may change its size on the way."""
         left, top, right, bottom = window
         if (frame.width, frame.height) != size or not (planar := _planar_format(frame)):
-            rgb = self._swscale.reformat(frame, *size, "rgb24", interpolation=_ACCURATE, threads=1)
+            rgb: Any = self._swscale.reformat(frame, *size, "rgb24", interpolation=_ACCURATE, threads=1)
             return rgb.to_ndarray()[top:bottom, left:right]
         bits, full_range = int(planar[3] or 8), bool(planar[1]) or frame.color_range == _FULL_RANGE
         dtype = np.uint8 if bits == 8 else np.uint16
