@@ -14,7 +14,7 @@ from lightning_fastload.cli.configs import CONFIG_FLAGS, plain_errors, with_read
 from lightning_fastload.cli.lightning import FastloadCLI
 from lightning_fastload.core.checks import check_int, check_number
 from lightning_fastload.tuning.detect import detect_data
-from lightning_fastload.tuning.result import check_output
+from lightning_fastload.tuning.result import check_output, write_config
 from lightning_fastload.tuning.sweep import BUDGET_S, tune_in_place
 
 
@@ -47,11 +47,17 @@ def main(command: str, arguments: list[str]) -> int:
     )
     if path is not None and not any(each.partition("=")[0] in CONFIG_FLAGS for each in rest):
         config, data = _from_path(path, rest)
-        sweep(data, None, None).save(output, config=config)
+        result = sweep(data, None, None)
+        write_config(output, config, result.best, result.machine)
         print(f"Wrote {output}. Train with: fastload fit --config {output} --model CLASS")
     else:
         cli = _parse_as_fit(rest if path is None else [*rest, f"--data.source={path}"])
-        sweep(cli.datamodule, cli.model, cli.trainer).save(output, config=cli.as_given)
+        result = sweep(cli.datamodule, cli.model, cli.trainer)
+        # A subclass may fix some settings in its own code, and `fit` would refuse those.
+        taken = {name: value for name, value in result.best.items() if f"fit.data.init_args.{name}" in cli.config}
+        write_config(output, cli.as_given, taken, result.machine)
+        if others := [f"{name}={value!r}" for name, value in result.best.items() if name not in taken]:
+            print(f"Set in the code of {type(cli.datamodule).__name__}, which does not take them: {', '.join(others)}.")
         print(f"Wrote {output}. Train with: fastload fit --config {output}")
     return 0
 

@@ -59,20 +59,13 @@ class Tuning:
     def knee_alone(self) -> Knee | None:
         return self._knee(alone=True)
 
-    def save(self, path: str | os.PathLike[str], *, config: Mapping[str, Any] | None = None) -> None:
-        """Write the best settings as YAML for `fastload fit`: within `config`, or else to follow another `--config`.
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the best settings as YAML, to follow another `--config` of `fastload fit`.
 
         Raises:
             ConfigError: If the file cannot be written, or holds something else than an earlier result.
         """
-        content = copy.deepcopy(dict(config or {}))
-        content.setdefault("data", {}).setdefault("init_args", {}).update(self.best)
-        text = yaml.dump(content, Dumper=_Dumper, sort_keys=False, allow_unicode=True)
-        check_output(path := Path(path).expanduser())
-        try:
-            path.write_text(f"{_HEADER} for {self.machine}.\n{text}", encoding="utf-8")
-        except OSError as error:
-            raise ConfigError(f"Cannot write {path}: {error.strerror or error}.") from error
+        write_config(Path(path).expanduser(), {}, self.best, self.machine)
 
     def __str__(self) -> str:
         reading = (line for text in self._reading() for line in textwrap.wrap(text, _WIDTH, subsequent_indent="    "))
@@ -158,6 +151,18 @@ class _Dumper(yaml.SafeDumper):
 
     def represent_sequence(self, tag: str, sequence: Any, flow_style: bool | None = None) -> yaml.SequenceNode:
         return super().represent_sequence(tag, sequence, all(isinstance(each, int | float) for each in sequence))
+
+
+def write_config(path: Path, config: Mapping[str, Any], settings: Mapping[str, Any], machine: Machine) -> None:
+    """Write `config` with `settings` among its DataModule's arguments."""
+    content = copy.deepcopy(dict(config))
+    content.setdefault("data", {}).setdefault("init_args", {}).update(settings)
+    text = yaml.dump(content, Dumper=_Dumper, sort_keys=False, allow_unicode=True)
+    check_output(path)
+    try:
+        path.write_text(f"{_HEADER} for {machine}.\n{text}", encoding="utf-8")
+    except OSError as error:
+        raise ConfigError(f"Cannot write {path}: {error.strerror or error}.") from error
 
 
 def check_output(path: Path) -> None:

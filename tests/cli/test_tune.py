@@ -5,10 +5,11 @@ import pytest
 import torch
 import yaml
 
-from lightning_fastload import tune
+from lightning_fastload import DatasetDataModule, tune
 from lightning_fastload.cli.main import main
 from lightning_fastload.models.graph_data import generate_graph, write_graph
 from lightning_fastload.tuning.detect import detect_data
+from tests.support.trainers import Recorder
 from tests.tuning.scripted import shorten_trials
 from tests.video.samples import videos_like
 
@@ -73,6 +74,23 @@ def test_a_path_is_tuned_without_a_model_and_fit_takes_the_result(photos, capsys
     assert (options["source"], options["num_workers"], options["recipe"]["size"]) == (str(photos), 0, 32)
 
 
+class OwnData(DatasetDataModule):
+    def __init__(self, num_workers: int = 2):
+        super().__init__(range(8), batch_size=2, num_workers=num_workers)
+
+
+class OwnModel(Recorder):
+    def __init__(self):
+        super().__init__(len)
+
+
+def test_settings_that_a_subclass_does_not_take_are_printed_instead(capsys):
+    own = [f"--model={__name__}.OwnModel", f"--data={__name__}.OwnData", "--trainer.devices=1"]
+    assert main(["tune", *own, "--backends=cpu", "-j0"]) == 0
+    assert "OwnData, which does not take them: backend='cpu', prefetch_batches=None" in capsys.readouterr().out
+    assert fitted("--config=tuned.yaml")["data"]["init_args"] == {"num_workers": 0}
+
+
 def test_a_saved_result_follows_the_users_own_config(graph):
     result = tune(graph, backends=["cpu"], num_workers=[3], verbose=False)
     result.save("best.yaml")
@@ -82,18 +100,13 @@ def test_a_saved_result_follows_the_users_own_config(graph):
     assert result.best.items() <= fitted("--config=mine.yaml", "--config=best.yaml")["data"]["init_args"].items()
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.filterwarnings("ignore:.*read as Windows-1252")
 def test_a_config_as_windows_saves_it(encoding, graph):
     source = shutil.copytree(graph, "Köln")
     Path("mine.YML").write_text(CONFIG.read_text().replace("cora", source), encoding=encoding, newline="\r\n")
     assert main(["tune", "mine.YML", "--budget=0.001", "--trainer.devices=1"]) == 0
     assert read("tuned.yaml")["data"]["init_args"]["source"] == "Köln"
-
-
-def test_a_config_in_a_code_page_is_refused(capsys):
-    Path("mine.yaml").write_text(CONFIG.read_text().replace("cora", "Köln"), encoding="cp1252")
-    assert main(["tune", "mine.yaml"]) == 1
-    assert "Save the file as UTF-8" in capsys.readouterr().err
 
 
 def test_the_kind_of_data_is_detected(photos, graph, tmp_path):

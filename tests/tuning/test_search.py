@@ -4,6 +4,7 @@ import pytest
 import yaml
 
 from lightning_fastload import FastloadError
+from lightning_fastload.tuning.result import write_config
 from lightning_fastload.tuning.trial import Options
 from tests.tuning.scripted import Scripted, unavailable
 
@@ -110,7 +111,7 @@ def test_saving_replaces_an_earlier_result_and_nothing_else(tmp_path):
     config = {"trainer": {"max_epochs": 3}, "data": {"init_args": {"source": "no: 日本", "prefetch_batches": 1}}}
     result.save(path)
     assert yaml.safe_load(path.read_bytes()) == {"data": {"init_args": result.best}}
-    result.save(path, config=config)
+    write_config(path, config, result.best, result.machine)
     assert yaml.safe_load(path.read_bytes()) == config | {"data": {"init_args": {"source": "no: 日本"} | result.best}}
     assert config["data"]["init_args"]["prefetch_batches"] == 1
 
