@@ -59,7 +59,8 @@ class RecipeDataModule(BaseDataModule):
         self.source = source
         self.recipe = ImageRecipe() if recipe is None else recipe
         if not isinstance(self.recipe, ImageRecipe):
-            raise ConfigError(f"recipe must be an ImageRecipe, not {recipe!r}. A callable goes into transform=.")
+            hint = " A callable goes into transform=." if self.kind == "image" else ""
+            raise ConfigError(f"recipe must be an ImageRecipe, not {recipe!r}.{hint}")
         self.val_split = None if val_split is None else check_number("val_split", val_split, 0, 1, exclusive=True)
         self.on_error = check_choice("on_error", on_error, ("raise", "skip"))
         if max_skip_fraction is not None:
