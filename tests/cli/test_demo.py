@@ -3,7 +3,8 @@ import re
 from lightning_fastload.cli.main import main
 
 
-def test_every_backend_learns_and_gets_its_figures(capsys):
+def test_every_backend_learns_and_gets_its_figures(capsys, caplog):
+    caplog.set_level("INFO", "lightning.pytorch")  # Restored afterwards, since the command raises it for good.
     assert main(["demo"]) == 0
     rows = [re.split(r"\s{2,}", line.strip()) for line in capsys.readouterr().out.splitlines()]
     image_backends, graph_backends = (row[1:] for row in rows if row[0] == "backend")
