@@ -7,6 +7,7 @@ however that process ends.
 import ctypes
 import mmap
 import os
+import sys
 import tempfile
 import weakref
 from collections.abc import Callable, Iterable
@@ -20,7 +21,9 @@ from lightning_fastload.core.errors import WorkerError
 
 Bytes = NDArray[np.uint8]
 
-REGION_ALIGNMENT = 1 << 16
+_HUGE_PAGE = 2 << 20
+_MAP_FIXED = 0x10
+_MADV_COLLAPSE = 25
 _PUNCH_HOLE = 0x03  # FALLOC_FL_PUNCH_HOLE, with the FALLOC_FL_KEEP_SIZE that it requires.
 
 
@@ -56,7 +59,7 @@ class Arena:
     def reserve(self, nbytes: int) -> int:
         """The offset of a new region. It costs no memory until it is written to."""
         offset = self._size
-        self._size += round_up(nbytes, REGION_ALIGNMENT)
+        self._size += round_up(nbytes, _HUGE_PAGE)
         os.ftruncate(self.descriptor, self._size)
         return offset
 
@@ -71,6 +74,18 @@ class Arena:
                 "num_workers or prefetch_batches, or give the job more memory."
             ) from error
 
+    def use_huge_pages(self, offset: int, nbytes: int) -> None:
+        """Back an unwritten region with huge pages, if the kernel can. Random reads, as of a graph, get faster.
+
+        Shared memory gets none by default, but since Linux 6.1 a process may ask for them all the same.
+        """
+        nbytes -= nbytes % _HUGE_PAGE
+        if nbytes and sys.platform == "linux":
+            for start in range(offset, offset + nbytes, _HUGE_PAGE):
+                self.commit(start, 1)  # The kernel passes over a range without any page.
+            mapped = self._map(offset, nbytes, mmap.MAP_SHARED)
+            _libc().madvise(mapped.address, nbytes, _MADV_COLLAPSE)
+
     def write(self, offset: int, data: bytes | memoryview) -> None:
         remaining = memoryview(data)
         while remaining:
@@ -82,15 +97,17 @@ class Arena:
 
     def map(self, offset: int, nbytes: int, *, private: bool = False) -> Memory:
         """Map a region, or with `private` a copy-on-write view of it."""
-        # The mmap module would hold a descriptor per mapping, and so run into the limit on open files.
         flags = mmap.MAP_PRIVATE if private else mmap.MAP_SHARED | getattr(mmap, "MAP_POPULATE", 0)
-        address = _libc().mmap(None, nbytes, mmap.PROT_READ | mmap.PROT_WRITE, flags, self.descriptor, offset)
-        if address == ctypes.c_void_p(-1).value:
-            raise WorkerError(f"Cannot map {nbytes:,} bytes of shared memory: {os.strerror(ctypes.get_errno())}.")
-        mapped = Memory(address, nbytes)
-        mapped.on_release(_libc().munmap, address, nbytes)
+        return self._map(offset, nbytes, flags)
+
+    def _map(self, offset: int, nbytes: int, flags: int) -> Memory:
+        # Huge pages need an aligned address, so the file goes into a larger range that nobody can touch.
+        room = Memory(_mmap(None, nbytes + _HUGE_PAGE, 0, mmap.MAP_PRIVATE | mmap.MAP_ANON, -1, 0), nbytes + _HUGE_PAGE)
+        room.on_release(_libc().munmap, room.address, room.nbytes)
+        address = round_up(room.address, _HUGE_PAGE)
+        _mmap(address, nbytes, mmap.PROT_READ | mmap.PROT_WRITE, flags | _MAP_FIXED, self.descriptor, offset)
         # An outer object, so that what callers do on release happens while the pages are still mapped.
-        return Memory(address, nbytes, owner=mapped)
+        return Memory(address, nbytes, owner=room)
 
     def close(self, kept: Iterable[tuple[int, int]] = ()) -> None:
         """Free every page outside the `kept` offsets and sizes. One mapping would otherwise keep the whole file."""
@@ -100,6 +117,14 @@ class Arena:
                 _libc().fallocate(self.descriptor, _PUNCH_HOLE, ctypes.c_int64(start), ctypes.c_int64(offset - start))
             start = offset + nbytes
         os.close(self.descriptor)
+
+
+def _mmap(address: int | None, nbytes: int, protection: int, flags: int, descriptor: int, offset: int) -> int:
+    # The mmap module would hold a descriptor per mapping, and so run into the limit on open files.
+    mapped = _libc().mmap(address, nbytes, protection, flags, descriptor, offset)
+    if mapped == ctypes.c_void_p(-1).value:
+        raise WorkerError(f"Cannot map {nbytes:,} bytes of shared memory: {os.strerror(ctypes.get_errno())}.")
+    return mapped
 
 
 def _in_process(pid: int, action: Callable[..., object], *arguments: object) -> None:
@@ -123,4 +148,5 @@ def _libc() -> ctypes.CDLL:
     libc.mmap.restype = pointer
     libc.mmap.argtypes = [pointer, size, integer, integer, integer, ctypes.c_int64]
     libc.munmap.argtypes = [pointer, size]
+    libc.madvise.argtypes = [pointer, size, integer]
     return libc

@@ -94,6 +94,7 @@ class WorkerPool:
             end = round_up(end + len(part), protocol.BUFFER_ALIGNMENT)
         contents = pickle.dumps(places)
         offset = self._arena.reserve(end + len(contents))
+        self._arena.use_huge_pages(offset, end)
         self._arena.commit(offset, end + len(contents))
         for (start, _), part in zip(places, parts, strict=True):
             self._arena.write(offset + start, part)
