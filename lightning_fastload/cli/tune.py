@@ -119,4 +119,7 @@ def _from_path(path: str, arguments: list[str]) -> tuple[dict[str, Any], Any]:
 
 def _as_plain(parser: ArgumentParser, config: Any) -> dict[str, Any]:
     """What differs from the defaults, as it stands in a YAML file."""
-    return yaml.safe_load(parser.dump(config, skip_none=False, skip_default=True))
+    # jsonargparse cannot find the defaults of these where their first argument has no type, so they stay whole.
+    whole, rest = yaml.safe_load(parser.dump(config, skip_none=False)), config.clone()
+    kept = {name: whole[name] for name in ("optimizer", "lr_scheduler") if rest.pop(name, None)}
+    return yaml.safe_load(parser.dump(rest, skip_none=False, skip_default=True)) | kept

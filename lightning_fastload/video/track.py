@@ -9,7 +9,7 @@ from typing import Any
 from lightning_fastload.core.errors import BadFileError
 from lightning_fastload.sources.files import Files, LocalFiles, Selection
 from lightning_fastload.sources.storage import LOCAL, resolve
-from lightning_fastload.video.pyav import av
+from lightning_fastload.video.pyav import LENIENT_METADATA, av
 from lightning_fastload.video.timeline import Keyframe, Traits
 
 # FFmpeg goes by content, and would follow a playlist that is named like a video to other files and hosts.
@@ -47,7 +47,7 @@ class Track:
                 _on_disk(self.path) if self._content is None else io.BytesIO(self._content),
                 format=traits.container if traits is not None and quick else None,
                 container_options=_CONTAINERS | (_HEADER_ONLY if quick else {}),
-                metadata_errors="replace",
+                **LENIENT_METADATA,
             )
         except (av.FFmpegError, ValueError) as error:
             raise BadFileError(self.path, "it is truncated, corrupt or not in a known video format") from error

@@ -10,6 +10,7 @@ from filelock import FileLock
 from PIL import Image
 
 from lightning_fastload.video.colour import Converter
+from lightning_fastload.video.pyav import LENIENT_METADATA
 
 SIZE = (160, 144)
 BITS = 8
@@ -133,5 +134,5 @@ def as_we_convert(frame):
 
 def plain_frames(path, convert=by_swscale):
     """Every frame from the start, as (F, H, W, 3)."""
-    with av.open(str(path), metadata_errors="ignore") as container:
+    with av.open(str(path), **LENIENT_METADATA) as container:
         return np.stack([convert(frame) for frame in container.decode(video=0)])

@@ -11,6 +11,7 @@ import torch
 
 from lightning_fastload import ImageRecipe
 from lightning_fastload.video.colour import Converter
+from lightning_fastload.video.pyav import LENIENT_METADATA
 from tests.video.loading import DALI_CPU, every_backend, load_all, untouched
 from tests.video.samples import SIZE, as_we_convert, by_swscale, numbers_in, plain_frames, write_video
 
@@ -106,8 +107,8 @@ def test_frames_are_turned_as_a_player_would(tmp_path, backend, matrix, quarter_
 def test_metadata_that_is_no_utf8(tmp_path, backend):
     path = write_video(tmp_path / "a.avi", "mjpeg", 7)
     path.write_bytes(path.read_bytes().replace(b"Lavf", b"\xe9\xff\xfe\xfc"))
-    with pytest.raises(UnicodeDecodeError):
-        av.open(str(path), metadata_errors="strict")
+    with av.open(str(path), **LENIENT_METADATA) as container:
+        assert not container.metadata["software"].isascii()
     assert numbers_in(load_all(tmp_path, backend=backend)[0].clips) == [[0, 2, 4, 6]]
 
 
