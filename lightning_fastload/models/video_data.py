@@ -35,8 +35,8 @@ def write_motions(
 def _write(path: Path, pictures: list[np.ndarray]) -> None:
     with av.open(str(path), "w") as container:
         stream = container.add_stream("libvpx-vp9", 25, options={"deadline": "realtime", "cpu-used": "8"})
-        stream.height, stream.width = pictures[0].shape[:2]
-        stream.thread_count = 1
+        encoder = stream.codec_context
+        (encoder.height, encoder.width), encoder.thread_count = pictures[0].shape[:2], 1
         for picture in pictures:
             frame = av.VideoFrame.from_ndarray(picture, "rgb24")
             container.mux(stream.encode(frame.reformat(format="yuv420p", threads=1)))

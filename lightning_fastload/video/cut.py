@@ -67,7 +67,8 @@ def _mux(track: Track, traits: Traits, packets: dict[int, Any], places: dict[int
         stream: Any = container.add_stream_from_template(track.stream, opaque=True)
         stream.time_base = _TICK
         # The original's header need not state these, but the new one must.
-        stream.width, stream.height, stream.pix_fmt = traits.width, traits.height, traits.pixel_format
+        header = stream.codec_context
+        header.width, header.height, header.pix_fmt = traits.width, traits.height, traits.pixel_format
         for row, (time, original) in enumerate(zip(times, packets.values(), strict=True)):
             packet = av.Packet(bytes(original))  # A new one, because the flag that hides a frame cannot be cleared.
             packet.stream, packet.time_base, packet.is_keyframe = stream, _TICK, row == 0

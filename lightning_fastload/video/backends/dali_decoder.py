@@ -39,7 +39,8 @@ def _plain_video(colour_matrix: int) -> NDArray[np.uint8]:
     file = io.BytesIO()
     with av.open(file, "w", "mp4") as container:
         stream: Any = container.add_stream("libvpx-vp9", 25, {"lossless": "1"})
-        stream.width, stream.height, stream.colorspace, stream.thread_count = 32, 32, colour_matrix, 1
+        encoder = stream.codec_context
+        encoder.width, encoder.height, encoder.colorspace, encoder.thread_count = 32, 32, colour_matrix, 1
         frame = av.VideoFrame.from_ndarray(np.full((48, 32), 100, np.uint8), "yuv420p")
         container.mux([*stream.encode(frame), *stream.encode()])
     return np.frombuffer(file.getvalue(), np.uint8)
