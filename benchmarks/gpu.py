@@ -15,7 +15,7 @@ from harness import endless, interleave, print_figures, steady_rate
 
 from lightning_fastload import Graph, GraphDataModule, ImageDataModule
 from lightning_fastload.models.image_data import write_shapes
-from lightning_fastload.runtime.limits import usable_cores
+from lightning_fastload.runtime.host.limits import usable_cores
 
 
 def repeated_jpegs(scratch, count):

@@ -16,7 +16,7 @@ from chart import draw_chart
 from harness import endless, interleave, print_figures, steady_rate
 
 from lightning_fastload import ImageCache, ImageDataModule, ImageRecipe
-from lightning_fastload.runtime.limits import usable_cores
+from lightning_fastload.runtime.host.limits import usable_cores
 
 MOBILENET = ImageRecipe(
     train_interpolation="random", auto_augment="rand-m9-mstd0.5", re_prob=0.2, re_mode="pixel", color_jitter=0.4

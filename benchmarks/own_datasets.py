@@ -11,7 +11,7 @@ from harness import endless, interleave, print_figures, steady_rate
 from torch.utils.data import DataLoader
 
 from lightning_fastload import DatasetDataModule
-from lightning_fastload.runtime.limits import usable_cores
+from lightning_fastload.runtime.host.limits import usable_cores
 
 SAMPLES = 1_000_000
 

@@ -15,7 +15,7 @@ from harness import endless, interleave, print_figures, steady_rate
 from video_data import PROFILES, write_set
 
 from lightning_fastload import ImageRecipe, VideoDataModule
-from lightning_fastload.runtime.limits import usable_cores
+from lightning_fastload.runtime.host.limits import usable_cores
 from lightning_fastload.video.clips import Clips
 
 RECIPE = ImageRecipe(scale=(0.35, 1.0))

@@ -13,15 +13,15 @@ if TYPE_CHECKING:
     from lightning_fastload.image.batch import ImageBatch
     from lightning_fastload.image.cache.options import ImageCache
     from lightning_fastload.image.datamodule import ImageDataModule
-    from lightning_fastload.image.recipe import ImageRecipe
     from lightning_fastload.monitor.callbacks import DeviceOverlap, LoaderLatency
     from lightning_fastload.monitor.watch import LoaderMonitor
     from lightning_fastload.runtime.backend import Backend
-    from lightning_fastload.runtime.predictions import PredictionWriter
+    from lightning_fastload.runtime.lightning.predictions import PredictionWriter
     from lightning_fastload.sources.manifest import Manifest
     from lightning_fastload.tuning.sweep import tune
     from lightning_fastload.video.batch import VideoBatch
     from lightning_fastload.video.datamodule import VideoDataModule
+    from lightning_fastload.vision.timm_recipe import ImageRecipe
 
 # Resolved on first use: worker processes and `fastload --help` import this package and must not pay for torch.
 _MODULES = {
@@ -36,12 +36,12 @@ _MODULES = {
     "ImageBatch": "image.batch",
     "ImageCache": "image.cache.options",
     "ImageDataModule": "image.datamodule",
-    "ImageRecipe": "image.recipe",
+    "ImageRecipe": "vision.timm_recipe",
     "LinkBatch": "graph.batch",
     "LoaderLatency": "monitor.callbacks",
     "LoaderMonitor": "monitor.watch",
     "Manifest": "sources.manifest",
-    "PredictionWriter": "runtime.predictions",
+    "PredictionWriter": "runtime.lightning.predictions",
     "PygBatch": "graph.batch",
     "VideoBatch": "video.batch",
     "VideoDataModule": "video.datamodule",

@@ -3,9 +3,9 @@
 import argparse
 from typing import Any
 
-from lightning_fastload.image.cache.folder import CacheFolder
+from lightning_fastload.cache.folder import CacheFolder
 from lightning_fastload.image.cache.options import FORMATS, ImageCache
-from lightning_fastload.image.recipe import ImageRecipe
+from lightning_fastload.vision.timm_recipe import ImageRecipe
 
 
 def main(command: str, arguments: list[str]) -> int:

@@ -10,11 +10,11 @@ import numpy as np
 from tqdm import tqdm
 
 from lightning_fastload.core.plan import Plan
-from lightning_fastload.image.encoded import SUFFIXES
+from lightning_fastload.image.decoding.encoded import SUFFIXES
 from lightning_fastload.image.scan import ImageScanner
-from lightning_fastload.runtime import limits
+from lightning_fastload.runtime.executors.prefetch import Prefetcher
+from lightning_fastload.runtime.host import limits
 from lightning_fastload.runtime.job import Producer
-from lightning_fastload.runtime.prefetch import Prefetcher
 from lightning_fastload.runtime.settings import Settings
 from lightning_fastload.sources.catalog import UNLABELLED, Catalog
 from lightning_fastload.sources.files import Files

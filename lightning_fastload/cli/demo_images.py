@@ -9,10 +9,10 @@ from torch import nn
 from lightning_fastload.cli.demo_training import Row, train
 from lightning_fastload.core.errors import BackendUnavailableError
 from lightning_fastload.image.datamodule import ImageDataModule
-from lightning_fastload.image.recipe import ImageRecipe
 from lightning_fastload.models.classifier import ImageClassifier
 from lightning_fastload.models.image_data import write_shapes
 from lightning_fastload.runtime.dali_import import import_dali
+from lightning_fastload.vision.timm_recipe import ImageRecipe
 
 _EPOCHS = 6
 

@@ -4,7 +4,7 @@ import lightning as L
 import torch
 
 from lightning_fastload.monitor.callbacks import DeviceOverlap, LoaderLatency
-from lightning_fastload.runtime.datamodule import BaseDataModule
+from lightning_fastload.runtime.lightning.datamodule import BaseDataModule
 
 Row = tuple[str, float, dict[str, float]]
 """A backend, the accuracy that it reached, and the callbacks' figures for its last training epoch."""

@@ -3,10 +3,10 @@
 Another package adds a backend with an entry point in the group `lightning_fastload.<kind>_backends`.
 """
 
-from importlib.metadata import EntryPoint, entry_points
 from typing import Any
 
-from lightning_fastload.core.errors import BackendUnavailableError, ConfigError
+from lightning_fastload.core.entries import Entries
+from lightning_fastload.core.errors import ConfigError
 
 _BUILT_IN = {
     "image": {
@@ -37,7 +37,7 @@ _BUILT_IN = {
 
 
 def backend_names(kind: str) -> list[str]:
-    return list(_entries(kind))
+    return _backends(kind).names()
 
 
 def check_backend_name(kind: str, name: object) -> None:
@@ -49,19 +49,9 @@ def check_backend_name(kind: str, name: object) -> None:
 def load_backend(kind: str, name: str) -> Any:
     """Import the class that is registered under `name`."""
     check_backend_name(kind, name)
-    entry = _entries(kind)[name]
-    try:
-        return entry.load()
-    except ImportError as error:
-        raise BackendUnavailableError(f"Backend {name!r} ({entry.value}) cannot be imported: {error}") from error
+    return _backends(kind).load(name)
 
 
-def _entries(kind: str) -> dict[str, EntryPoint]:
-    group = f"lightning_fastload.{kind}_backends"
-    entries = {
-        name: EntryPoint(name, f"lightning_fastload.{kind}.backends.{target}", group)
-        for name, target in _BUILT_IN[kind].items()
-    }
-    for entry in entry_points(group=group):
-        entries.setdefault(entry.name, entry)
-    return entries
+def _backends(kind: str) -> Entries:
+    built_in = {name: f"lightning_fastload.{kind}.backends.{target}" for name, target in _BUILT_IN[kind].items()}
+    return Entries(f"{kind}_backends", "Backend", built_in)

@@ -11,9 +11,9 @@ from torch.utils.data import DataLoader, Dataset, IterableDataset
 from lightning_fastload.core.checks import check_int
 from lightning_fastload.core.errors import ConfigError
 from lightning_fastload.core.splits import by_split
+from lightning_fastload.core.weights import checked_weights, describe_weights
 from lightning_fastload.dataset.task import DatasetTask
-from lightning_fastload.runtime.datamodule import BaseDataModule
-from lightning_fastload.runtime.sampling import checked_weights, describe_weights
+from lightning_fastload.runtime.lightning.datamodule import BaseDataModule
 
 _USE_CALLBACKS = "Keep your own DataLoader, and attach LoaderLatency and DeviceOverlap to measure it."
 
@@ -63,23 +63,23 @@ class DatasetDataModule(BaseDataModule):
     def _weights(self) -> np.ndarray | None:
         return None if self.sample_weights is None else checked_weights(self.sample_weights, len(self._tasks["train"]))
 
-    def _splits(self) -> Collection[str]:
+    def find_splits(self) -> Collection[str]:
         return self._tasks.keys()
 
-    def _task(self, split: str) -> DatasetTask:
+    def make_task(self, split: str) -> DatasetTask:
         return self._tasks[split]
 
-    def _fingerprint(self, split: str) -> str:
+    def fingerprint_of(self, split: str) -> str:
         # Its content cannot be known without loading it.
         return type(self._tasks[split].dataset).__name__
 
-    def _choose_backend(self, device: torch.device) -> tuple[str, str]:
+    def auto_backend(self, device: torch.device) -> tuple[str, str]:
         return "cpu", "it needs no /dev/shm and survives lost workers"
 
     def _sampling(self) -> dict[str, Any]:
         return {"weights": self._weights, "repeats": self.repeats}
 
-    def _experiment(self) -> dict[str, Any]:
+    def describe_experiment(self) -> dict[str, Any]:
         return {"sample_weights": describe_weights(self._weights), "repeats": self.repeats}
 
 

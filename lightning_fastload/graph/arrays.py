@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from lightning_fastload.runtime import pickling
+from lightning_fastload.runtime.workers import pickling
 
 
 @dataclass(eq=False, repr=False)

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 from torch import Tensor
 
-from lightning_fastload.graph.content import FEATURES, LABELS
+from lightning_fastload.graph.storage.content import FEATURES, LABELS
 from lightning_fastload.runtime.batch import Batch
 
 

@@ -12,12 +12,11 @@ import torch
 from lightning_fastload.core.checks import check_choice, check_flag, check_int
 from lightning_fastload.core.errors import ConfigError, DataError
 from lightning_fastload.core.splits import SPLITS, by_split
-from lightning_fastload.graph.content import FEATURES, LABELS, count_classes
 from lightning_fastload.graph.dgl_import import DglFirst
 from lightning_fastload.graph.layerwise import WholeGraph
 from lightning_fastload.graph.options import (
     Batching,
-    Reading,
+    ReadOptions,
     Structure,
     check_effect,
     check_fanouts,
@@ -26,10 +25,11 @@ from lightning_fastload.graph.options import (
     check_sampler,
     names_used_by,
 )
-from lightning_fastload.graph.splits import fractions_in
-from lightning_fastload.graph.store import GraphStore
+from lightning_fastload.graph.storage.content import FEATURES, LABELS, count_classes
+from lightning_fastload.graph.storage.seeds import fractions_in
+from lightning_fastload.graph.storage.shared import GraphStore
 from lightning_fastload.graph.task import GraphTask
-from lightning_fastload.runtime.datamodule import BaseDataModule
+from lightning_fastload.runtime.lightning.datamodule import BaseDataModule
 
 _FEATURE_TYPES = {"float32": torch.float32, "float16": torch.float16, "bfloat16": torch.bfloat16}
 # Lightning casts the tensors of a batch for these, but it cannot reach into DGL's blocks.
@@ -118,7 +118,7 @@ class GraphDataModule(BaseDataModule):
         feature_names, label_names = check_names("features", features), check_names("labels", labels)
         loaded = {FEATURES, LABELS, *(names[0] for names in (feature_names, label_names) if len(names) == 1)}
         prefetched = names_used_by(dgl_sampler, "prefetch_node_feats", "prefetch_labels")
-        self._reading = Reading(
+        self._read_options = ReadOptions(
             task=check_choice("task", task, ("node", "link")),
             features=feature_names,
             labels=label_names,
@@ -143,7 +143,7 @@ class GraphDataModule(BaseDataModule):
             feature_dtype and _FEATURE_TYPES[check_choice("feature_dtype", feature_dtype, _FEATURE_TYPES)],
             dgl_sampler=dgl_sampler,
         )
-        check_effect(self._reading, self._batching)
+        check_effect(self._read_options, self._batching)
         if task == "link":
             self.sample_column = "link"
         self._stores: dict[str | None, GraphStore] = {}
@@ -153,12 +153,12 @@ class GraphDataModule(BaseDataModule):
     def classes(self) -> list[str]:
         """The name of each class, or of each column of the labels. Empty without labels."""
         content = self._store().content
-        if self._reading.task == "link":
+        if self._read_options.task == "link":
             return ["link"]
         if content.class_names is not None:
             return list(content.class_names)
-        if len(self._reading.labels) > 1:
-            return list(self._reading.labels)
+        if len(self._read_options.labels) > 1:
+            return list(self._read_options.labels)
         return [str(number) for number in range(max(map(count_classes, content.labels), default=0))]
 
     @property
@@ -168,7 +168,7 @@ class GraphDataModule(BaseDataModule):
 
     @property
     def target_kind(self) -> str:
-        if self._reading.task == "link":
+        if self._read_options.task == "link":
             return "multilabel"
         return self._store().content.target_kind or self._adopted_kind
 
@@ -193,11 +193,11 @@ class GraphDataModule(BaseDataModule):
 
     def sample_names(self, split: str, ids: np.ndarray) -> list[str]:
         """The user's own node id for each position in a split, as in `batch.ids`. A link is "source -> target"."""
-        return self._task(split).store.content.sample_names(split, np.asarray(ids))
+        return self.make_task(split).store.content.sample_names(split, np.asarray(ids))
 
     def whole_graph(self, split: str = "test") -> WholeGraph:
         """The graph with all its neighbours and the seeds of `split`, for layer-wise inference."""
-        return WholeGraph(self._task(split))
+        return WholeGraph(self.make_task(split))
 
     def __getstate__(self) -> dict[str, Any]:
         first = {"_dgl": DglFirst()} if "dgl" in sys.modules else {}
@@ -211,59 +211,61 @@ class GraphDataModule(BaseDataModule):
         first = next(self._sources())
         key = None if first is None else split or first
         if key not in self._stores:
-            reading = replace(self._reading, whole_split=key)
+            read_options = replace(self._read_options, whole_split=key)
             if key != first:
-                reading = replace(
-                    reading, class_names=tuple(self.classes), labels=() if key == "predict" else reading.labels
+                read_options = replace(
+                    read_options,
+                    class_names=tuple(self.classes),
+                    labels=() if key == "predict" else read_options.labels,
                 )
             started = perf_counter()
-            self._stores[key] = GraphStore(self.source[key] if key else self.source, reading, self._structure)
+            self._stores[key] = GraphStore(self.source[key] if key else self.source, read_options, self._structure)
             self._count_as_setup(perf_counter() - started)
         return self._stores[key]
 
-    def _splits(self) -> Collection[str]:
+    def find_splits(self) -> Collection[str]:
         return list(self.source if isinstance(self.source, dict) else self._store().content.seeds)
 
-    def _task(self, split: str) -> GraphTask:
-        if split not in self._splits() or split not in self._store(split).content.seeds:
-            raise DataError(f"The graph has no {split} split. {self._missing_split_hint(split)}")
+    def make_task(self, split: str) -> GraphTask:
+        if split not in self.find_splits() or split not in self._store(split).content.seeds:
+            raise DataError(f"The graph has no {split} split. {self.missing_split_hint(split)}")
         batching, trainer = self._batching, self._running_trainer()
         if trainer is not None:
             batching = replace(batching, trainer_dtype=_TRUE_PRECISIONS.get(str(trainer.precision)))
         fanouts = self.fanouts if split == "train" else self.eval_fanouts
         return GraphTask(self._store(split), split, fanouts, self._resolved_seed(), batching)
 
-    def _fingerprint(self, split: str) -> str:
+    def fingerprint_of(self, split: str) -> str:
         return self._store(split).fingerprint(split)
 
-    def _adopt_classes(self, classes: list[str], target_kind: str) -> bool:
-        if self._reading.task == "link" or self._store().content.target_kind not in (None, target_kind):
+    def adopt_classes(self, classes: list[str], target_kind: str) -> bool:
+        if self._read_options.task == "link" or self._store().content.target_kind not in (None, target_kind):
             return False
-        self._reading, self._adopted_kind = replace(self._reading, class_names=tuple(classes)), target_kind
+        self._read_options, self._adopted_kind = replace(self._read_options, class_names=tuple(classes)), target_kind
         self._stores = {}
         return self.classes == classes
 
-    def _choose_backend(self, device: torch.device) -> tuple[str, str]:
+    def auto_backend(self, device: torch.device) -> tuple[str, str]:
         if self._batching.dgl_sampler is not None or not self._batching.prefetch_features:
             return "dgl-cpu", "dgl_sampler and prefetch_features=False need DGL's samplers"
         if self.heterogeneous:
             return "dgl-cpu", "the graph is heterogeneous"
         return "cpu", "it is the fastest sampler that has been measured, and it feeds any device"
 
-    def _experiment(self) -> dict[str, Any]:
+    def describe_experiment(self) -> dict[str, Any]:
         sampler = self._batching.dgl_sampler
         return {
-            "task": self._reading.task,
+            "task": self._read_options.task,
             "fanouts": str(list(self.fanouts)) if sampler is None else type(sampler).__name__,
             "negatives": self._batching.negatives,
-            "edge_weights": self._reading.edge_weights,
+            "edge_weights": self._read_options.edge_weights,
             "reverse_edges": self._structure.reverse_edges,
             "self_loops": self._structure.self_loops,
         }
 
-    def _missing_split_hint(self, split: str) -> str:
+    def missing_split_hint(self, split: str) -> str:
         if isinstance(self.source, dict):
-            return super()._missing_split_hint(split)
+            return super().missing_split_hint(split)
         return (
             f'Give the source a {split}_mask or a split column, pass split={{"{split}": ids, ...}}, or pass '
             "fractions such as split=[0.8, 0.1, 0.1] for a seeded random split."

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from lightning_fastload.core.errors import ConfigError
-from lightning_fastload.graph.assemble import feature_type
-from lightning_fastload.graph.content import FEATURES, LABELS
-from lightning_fastload.graph.sampler import sample_neighbours
+from lightning_fastload.graph.batching.assemble import feature_type
+from lightning_fastload.graph.sampling.on_host import sample_neighbours
+from lightning_fastload.graph.storage.content import FEATURES, LABELS
 from lightning_fastload.graph.task import GraphTask
 from lightning_fastload.graph.tensors import as_tensor
 

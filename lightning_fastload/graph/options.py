@@ -8,11 +8,11 @@ from typing import Any
 import torch
 
 from lightning_fastload.core.errors import ConfigError
-from lightning_fastload.graph.content import FEATURES, LABELS
+from lightning_fastload.graph.storage.content import FEATURES, LABELS
 
 
 @dataclass(frozen=True)
-class Reading:
+class ReadOptions:
     """What is taken from the source."""
 
     task: str = "node"
@@ -77,21 +77,21 @@ def check_names(name: str, names: Any) -> tuple[str, ...]:
     return tuple(listed)
 
 
-def check_effect(reading: Reading, batching: Batching) -> None:
+def check_effect(read_options: ReadOptions, batching: Batching) -> None:
     """Refuse options that the task or the format would pass over."""
-    if reading.task == "link" and reading.labels not in ((), (LABELS,)):
+    if read_options.task == "link" and read_options.labels not in ((), (LABELS,)):
         raise ConfigError('task="link" loads no labels of nodes. Leave labels out, or ask for a table with node_data=.')
-    if reading.task == "node" and batching.negatives != 1:
+    if read_options.task == "node" and batching.negatives != 1:
         raise ConfigError(f'negatives={batching.negatives} needs task="link".')
     if not batching.prefetch_features and batching.batch_format == "pyg":
         raise ConfigError('prefetch_features=False needs batch_format="dgl": only DGL\'s blocks slice lazily.')
     for name, option in ((FEATURES, "features"), (LABELS, "labels")):
-        if name in reading.node_data:
+        if name in read_options.node_data:
             raise ConfigError(
                 f"node_data cannot hold {name!r}, which is what batches call the table of {option}=. Leave it out, or "
                 "give the table another name in the source."
             )
-    if batching.batch_format == "pyg" and (both := sorted({*reading.node_data} & {*reading.edge_data})):
+    if batching.batch_format == "pyg" and (both := sorted({*read_options.node_data} & {*read_options.edge_data})):
         raise ConfigError(f'node_data and edge_data both name {both[0]!r}. Only batch_format="dgl" keeps them apart.')
 
 

@@ -7,11 +7,11 @@ import numpy as np
 
 from lightning_fastload.core.keys import derive_key, uniforms
 from lightning_fastload.core.plan import PlannedBatch
-from lightning_fastload.graph.content import EdgeType, Seeds, take_seeds
 from lightning_fastload.graph.options import Batching
+from lightning_fastload.graph.storage.content import EdgeType, Seeds, take_seeds
 
 if TYPE_CHECKING:  # Workers unpickle requests, and should not pay for importing the readers.
-    from lightning_fastload.graph.store import GraphStore
+    from lightning_fastload.graph.storage.shared import GraphStore
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -59,7 +59,7 @@ class GraphTask:
             "fanouts": self.fanouts,
             "neighbour_key": derive_key(self.seed, "neighbours", *moment),
         }
-        if self.store.reading.task == "node":
+        if self.store.read_options.task == "node":
             return Request(**values, seeds={kind: nodes for kind, (_, nodes) in taken.items()})
         positive = {kind: links for kind, (_, links) in taken.items()}
         negative = {kind: self._negatives(kind, links, planned.keys[where]) for kind, (where, links) in taken.items()}

@@ -11,10 +11,10 @@ import torch
 from lightning_fastload.core.errors import ConfigError, FastloadWarning
 from lightning_fastload.image.cache.fill import Filling, fill_caches
 from lightning_fastload.image.cache.options import ImageCache
-from lightning_fastload.image.encoded import SUFFIXES
-from lightning_fastload.image.recipe import ImageRecipe
-from lightning_fastload.image.recipe_datamodule import RecipeDataModule, Source
+from lightning_fastload.image.decoding.encoded import SUFFIXES
 from lightning_fastload.image.task import ImageTask
+from lightning_fastload.vision.datamodule import RecipeDataModule, Source
+from lightning_fastload.vision.timm_recipe import ImageRecipe
 
 _AUGMENTATIONS = ("vflip", "color_jitter", "auto_augment", "re_prob", "mixup", "cutmix")
 
@@ -109,24 +109,24 @@ class ImageDataModule(RecipeDataModule):
         """Fill the cache for every split now, on all cores, instead of during the first epoch."""
         if self.cache is None:
             raise ConfigError("There is no cache to fill. Pass cache=ImageCache(...).")
-        tasks = {split: self._task(split) for split in self._splits()}
+        tasks = {split: self.make_task(split) for split in self.find_splits()}
         cached = {split: task for split, task in tasks.items() if task.training or task.transform is None}
         return fill_caches(cached, self.cache, self.num_workers, progress)
 
-    def _task(self, split: str) -> ImageTask:
+    def make_task(self, split: str) -> ImageTask:
         transform = self.transform if split == "train" else self.eval_transform
-        return replace(super()._task(split), transform=transform, cache=self.cache)
+        return replace(super().make_task(split), transform=transform, cache=self.cache)
 
-    def _makes_own_batches(self) -> bool:
+    def makes_own_batches(self) -> bool:
         return self.transform is None and self.eval_transform is None
 
-    def _variant(self) -> object:
+    def changeable_options(self) -> object:
         return self.recipe, self.transform, self.eval_transform, self.cache
 
-    def _experiment(self) -> dict[str, Any]:
-        return super()._experiment() | {"cache": "none" if self.cache is None else self.cache.pixel_settings}
+    def describe_experiment(self) -> dict[str, Any]:
+        return super().describe_experiment() | {"cache": "none" if self.cache is None else self.cache.pixel_settings}
 
-    def _choose_backend(self, device: torch.device) -> tuple[str, str]:
+    def auto_backend(self, device: torch.device) -> tuple[str, str]:
         if device.type == "cuda":
             return "cpu", "no GPU backend has been verified on a GPU yet; ask for 'dali-gpu' or 'torch-gpu' by name"
         return "cpu", f"it is the fastest when batches go to {device.type}"

@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lightning_fastload.core.keys import Keys, uniforms
-from lightning_fastload.image.crops import draw_bicubic
-from lightning_fastload.image.ops import Op, Ops
-from lightning_fastload.image.randaugment import RandAugment
-from lightning_fastload.image.recipe import ImageRecipe
+from lightning_fastload.vision.draws.ops import Op, Ops
+from lightning_fastload.vision.draws.randaugment import RandAugment
+from lightning_fastload.vision.geometry import draw_bicubic
+from lightning_fastload.vision.timm_recipe import ImageRecipe
 
 NOISE_MARGIN = 256
 """How far the noise table extends beyond an image, which makes room for many different cuts."""

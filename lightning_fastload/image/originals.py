@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from lightning_fastload.core.errors import BadFileError
-from lightning_fastload.image.encoded import EncodedImage
+from lightning_fastload.image.decoding.encoded import EncodedImage
 from lightning_fastload.runtime.job import Job
 from lightning_fastload.sources.files import Files
 

@@ -6,12 +6,12 @@ import numpy as np
 
 from lightning_fastload.core.errors import BadFileError, DataError
 from lightning_fastload.core.plan import PlannedBatch
-from lightning_fastload.image.crops import Crop, draw_crops
+from lightning_fastload.image.decoding.encoded import EncodedImage
 from lightning_fastload.image.draws import Draws
-from lightning_fastload.image.encoded import EncodedImage
 from lightning_fastload.image.originals import Originals
 from lightning_fastload.image.task import ImageTask
 from lightning_fastload.runtime.job import NO_SAMPLE, Job
+from lightning_fastload.vision.geometry import Crop, draw_crops
 
 _MOST_SUBSTITUTES = 32
 _GROUP_BYTES = 32 << 20

@@ -9,8 +9,8 @@ import numpy as np
 from lightning_fastload.core.errors import ConfigError
 from lightning_fastload.core.keys import derive_key
 from lightning_fastload.image.cache.options import ImageCache
-from lightning_fastload.image.recipe import ImageRecipe
 from lightning_fastload.sources.catalog import Split
+from lightning_fastload.vision.timm_recipe import ImageRecipe
 
 
 @dataclass(frozen=True, eq=False)

@@ -14,8 +14,8 @@ from torchmetrics.classification import BinaryAUROC
 from lightning_fastload.core.checks import check_choice, check_int, check_number
 from lightning_fastload.core.errors import ConfigError, DataError
 from lightning_fastload.graph.batch import GraphBatch, LinkBatch, PygBatch
-from lightning_fastload.graph.content import UNLABELLED
 from lightning_fastload.graph.datamodule import GraphDataModule
+from lightning_fastload.graph.storage.content import UNLABELLED
 from lightning_fastload.models.graph_layers import HOMOGENEOUS_ONLY, SageEncoder, edges_of
 
 

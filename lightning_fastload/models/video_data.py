@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from lightning_fastload.video.pyav import av
+from lightning_fastload.video.decoding.pyav import av
 
 _DIRECTIONS = {"down": (0, 1), "left": (1, -1), "right": (1, 1), "up": (0, -1)}
 """The axis along which the picture drifts, and the sign."""

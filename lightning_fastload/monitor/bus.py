@@ -4,7 +4,7 @@ from pathlib import Path
 
 import torch
 
-from lightning_fastload.runtime import placement
+from lightning_fastload.runtime.device import placement
 
 
 def bus_gb_per_s(device: torch.device) -> float | None:

@@ -14,7 +14,7 @@ from lightning_fastload.monitor.stats import Stats
 from lightning_fastload.monitor.summary import Summary, only, summarise
 from lightning_fastload.monitor.table import print_table
 from lightning_fastload.monitor.tally import TIMELINE_STEPS
-from lightning_fastload.runtime.ranks import is_distributed
+from lightning_fastload.runtime.lightning.ranks import is_distributed
 
 
 class _Monitoring(Callback, Journal):

@@ -4,7 +4,7 @@ import math
 
 from lightning_fastload.monitor.stats import Producers, Stats
 from lightning_fastload.monitor.verdict import Finding
-from lightning_fastload.runtime import limits
+from lightning_fastload.runtime.host import limits
 
 _MOST = 0.5
 _SATURATED = 0.6

@@ -10,7 +10,7 @@ import torch
 
 from lightning_fastload.core.spans import CopySpan
 from lightning_fastload.monitor.timeline import Copy, Moments, Step, align_clocks
-from lightning_fastload.runtime.events import EventPool, Mark
+from lightning_fastload.runtime.device.events import EventPool, Mark
 
 
 class Marks(NamedTuple):

@@ -11,7 +11,7 @@ from lightning_fastload.core.spans import Telemetry
 from lightning_fastload.monitor.batches import SampleCounter
 from lightning_fastload.monitor.bus import bus_gb_per_s
 from lightning_fastload.monitor.stats import Setting
-from lightning_fastload.runtime import limits
+from lightning_fastload.runtime.host import limits
 
 
 class Subject:

@@ -13,7 +13,7 @@ from lightning_fastload.monitor.batches import host_bytes
 from lightning_fastload.monitor.meter import Meter, Run
 from lightning_fastload.monitor.stats import Stats
 from lightning_fastload.monitor.tap import Handler, MethodTap, ProfilerTap, StandIn
-from lightning_fastload.runtime import lightning_internals
+from lightning_fastload.runtime.lightning import internals
 
 _FETCHES = ("train_dataloader_next", "val_next", "test_next", "predict_next")
 _STEPS = ("run_training_batch", "validation_step", "test_step", "predict_step")
@@ -112,7 +112,7 @@ class Probe:
     def _new_meter(self, stage: str, unfinished: Meter | None) -> Meter:
         if unfinished is not None:
             unfinished.detach()
-        loaders, device = lightning_internals.active_loaders(self._trainer), self._trainer.strategy.root_device
+        loaders, device = internals.active_loaders(self._trainer), self._trainer.strategy.root_device
         return Meter(stage, loaders, device, self._run, self._build_s.pop(stage, None))
 
     def _begin_training(self) -> None:

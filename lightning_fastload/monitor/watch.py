@@ -16,8 +16,8 @@ from lightning_fastload.monitor.meter import Meter, Run
 from lightning_fastload.monitor.summary import summarise
 from lightning_fastload.monitor.table import print_table
 from lightning_fastload.monitor.tally import TIMELINE_STEPS
-from lightning_fastload.runtime import placement
-from lightning_fastload.runtime.ranks import find_ranks
+from lightning_fastload.runtime.device import placement
+from lightning_fastload.runtime.lightning.ranks import find_ranks
 
 T = TypeVar("T")
 

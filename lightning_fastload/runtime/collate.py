@@ -9,7 +9,7 @@ import torch
 from torch.utils.data._utils.collate import collate, default_collate_fn_map
 
 from lightning_fastload.runtime.job import Job
-from lightning_fastload.runtime.pickling import SMALLEST_SHARED_BYTES
+from lightning_fastload.runtime.workers.pickling import SMALLEST_SHARED_BYTES
 
 
 def collate_into(job: Job, samples: Sequence[Any]) -> Any:

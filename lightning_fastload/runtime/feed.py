@@ -11,9 +11,9 @@ from lightning_fastload.core.plan import Plan, PlannedBatch
 from lightning_fastload.core.spans import MAIN_LANE, BatchTrace, CopySpan, Span, Telemetry
 from lightning_fastload.runtime.backend import Backend, Produced
 from lightning_fastload.runtime.batch import Batch
-from lightning_fastload.runtime.events import Mark
+from lightning_fastload.runtime.device.events import Mark
+from lightning_fastload.runtime.device.transfer import transfer_for
 from lightning_fastload.runtime.skips import SkipLedger
-from lightning_fastload.runtime.transfer import transfer_for
 
 
 class Position(NamedTuple):

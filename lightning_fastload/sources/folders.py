@@ -7,10 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
+from lightning_fastload.cache.location import cache_dir
 from lightning_fastload.core.errors import ConfigError, DataError, FastloadWarning
 from lightning_fastload.core.log import log
 from lightning_fastload.core.splits import split_named
-from lightning_fastload.sources.cache_dir import cache_dir
 from lightning_fastload.sources.catalog import UNLABELLED
 from lightning_fastload.sources.files import Files, LocalFiles, RemoteFiles
 from lightning_fastload.sources.listing import Listing, list_files

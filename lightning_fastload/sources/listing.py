@@ -13,9 +13,9 @@ import numpy as np
 import psutil
 from numpy.typing import NDArray
 
+from lightning_fastload.cache.indexes import Entry, IndexCache
 from lightning_fastload.core.errors import DataError, FastloadWarning
 from lightning_fastload.sources.files import CONCURRENT_READS
-from lightning_fastload.sources.index_cache import Entry, IndexCache
 from lightning_fastload.sources.remote import RemoteStorage
 from lightning_fastload.sources.storage import UNKNOWN, Storage, is_folder, is_hidden, join, stamp_of
 from lightning_fastload.sources.strings import StringTable

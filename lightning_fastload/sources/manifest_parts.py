@@ -7,10 +7,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from lightning_fastload.cache.indexes import Entry, IndexCache
 from lightning_fastload.core.errors import DataError, FastloadWarning
 from lightning_fastload.core.splits import SPLITS
 from lightning_fastload.sources.files import Files, LocalFiles, RemoteFiles
-from lightning_fastload.sources.index_cache import Entry, IndexCache
 from lightning_fastload.sources.manifest import Manifest
 from lightning_fastload.sources.part import Labels, Part
 from lightning_fastload.sources.storage import UNKNOWN, Storage, is_url, join, resolve

@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from lightning_fastload.cache.indexes import Entry
 from lightning_fastload.core.errors import DataError, FastloadWarning
 from lightning_fastload.core.splits import SPLITS, split_named
 from lightning_fastload.sources.catalog import UNLABELLED
-from lightning_fastload.sources.index_cache import Entry
 from lightning_fastload.sources.manifest import Manifest
 from lightning_fastload.sources.manifest_targets import read_labels
 from lightning_fastload.sources.storage import is_url, shared_folder

@@ -8,9 +8,9 @@ import time
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from lightning_fastload.cache.objects import ObjectCache
 from lightning_fastload.core.errors import BackendUnavailableError, ConfigError, DataError
 from lightning_fastload.sources.files import CONCURRENT_READS
-from lightning_fastload.sources.object_cache import ObjectCache
 from lightning_fastload.sources.storage import UNKNOWN, MissingFileError, Stat, Storage, is_hidden, stamp_of
 
 T = TypeVar("T")

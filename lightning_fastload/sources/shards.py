@@ -8,11 +8,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
+from lightning_fastload.cache.indexes import Entry, IndexCache
 from lightning_fastload.core.errors import ConfigError, DataError, FastloadWarning
 from lightning_fastload.core.splits import split_named
 from lightning_fastload.sources.catalog import UNLABELLED
 from lightning_fastload.sources.files import CONCURRENT_READS, MEMBER, ShardFiles
-from lightning_fastload.sources.index_cache import Entry, IndexCache
 from lightning_fastload.sources.part import Labels, Part
 from lightning_fastload.sources.storage import UNKNOWN, Storage, is_hidden, shared_folder
 from lightning_fastload.sources.strings import StringTable

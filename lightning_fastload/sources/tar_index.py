@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from lightning_fastload.cache.indexes import Entry
 from lightning_fastload.core.errors import DataError, FastloadError
 from lightning_fastload.sources.files import TAR_BLOCK
-from lightning_fastload.sources.index_cache import Entry
 from lightning_fastload.sources.storage import Storage, is_hidden
 from lightning_fastload.sources.strings import StringTable
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from lightning_fastload.core.errors import DataError
 from lightning_fastload.graph.datamodule import GraphDataModule
-from lightning_fastload.graph.options import Reading
+from lightning_fastload.graph.options import ReadOptions
 from lightning_fastload.graph.readers.folder import EDGE_FILES, TABLE_SUFFIXES
 from lightning_fastload.graph.readers.paths import recognise
 from lightning_fastload.sources.tables import table_suffix
@@ -31,7 +31,7 @@ def detect_data(path: str | os.PathLike[str]) -> tuple[str, dict[str, Any]]:
 
 def _holds_graph(path: Path) -> bool:
     try:
-        recognise(path, Reading())
+        recognise(path, ReadOptions())
     except DataError:
         return False
     # Any table could be an edge list, but most are manifests.

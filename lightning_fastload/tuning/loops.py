@@ -13,7 +13,7 @@ from lightning.pytorch.plugins.environments import LightningEnvironment
 from lightning_fastload.core.errors import ConfigError
 from lightning_fastload.monitor import meter
 from lightning_fastload.monitor.probe import Probe
-from lightning_fastload.runtime.datamodule import BaseDataModule
+from lightning_fastload.runtime.lightning.datamodule import BaseDataModule
 from lightning_fastload.runtime.loader import Loader
 from lightning_fastload.tuning.trial import Measurement, Run
 from lightning_fastload.tuning.window import Window

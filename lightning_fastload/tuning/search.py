@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from statistics import median_low
 
 from lightning_fastload.core.errors import FastloadError
-from lightning_fastload.runtime import limits
+from lightning_fastload.runtime.host import limits
 from lightning_fastload.tuning.curves import choose, knee_workers, worker_curve
 from lightning_fastload.tuning.trial import FREE_BACKEND, Options, Run, Trial
 

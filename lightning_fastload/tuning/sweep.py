@@ -19,9 +19,10 @@ import lightning_fastload
 from lightning_fastload.core import registry
 from lightning_fastload.core.checks import check_flag, check_int, check_number
 from lightning_fastload.core.errors import BackendUnavailableError, ConfigError
-from lightning_fastload.runtime import limits, placement, topology
-from lightning_fastload.runtime.datamodule import BaseDataModule
-from lightning_fastload.runtime.ranks import is_distributed
+from lightning_fastload.runtime.device import placement
+from lightning_fastload.runtime.host import limits, topology
+from lightning_fastload.runtime.lightning.datamodule import BaseDataModule
+from lightning_fastload.runtime.lightning.ranks import is_distributed
 from lightning_fastload.tuning.cpu_use import LoaderThreads, OtherPrograms
 from lightning_fastload.tuning.detect import detect_data
 from lightning_fastload.tuning.loops import PlainLoop, TrainerLoop

@@ -7,13 +7,13 @@ import torch
 
 from lightning_fastload.core.checks import check_int
 from lightning_fastload.core.errors import BadFileError, DataError
-from lightning_fastload.image.recipe_datamodule import RecipeDataModule, Source
 from lightning_fastload.runtime.skips import SkipLedger
 from lightning_fastload.sources.files import Files
 from lightning_fastload.video.clips import Clips
 from lightning_fastload.video.index import probe_split
 from lightning_fastload.video.source import SUFFIXES
 from lightning_fastload.video.task import Probed, VideoTask
+from lightning_fastload.vision.datamodule import RecipeDataModule, Source
 
 
 class VideoDataModule(RecipeDataModule):
@@ -55,8 +55,8 @@ class VideoDataModule(RecipeDataModule):
         self.eval_clips = check_int("eval_clips", eval_clips, 1)
         self._probes: dict[Files, Probed] = {}
 
-    def _task(self, split: str) -> VideoTask:
-        common = super()._task(split)
+    def make_task(self, split: str) -> VideoTask:
+        common = super().make_task(split)
         clips = Clips(self.frames, self.stride, self.eval_clips)
         return VideoTask(**vars(common), clips=clips, probed=self._probed(split, common.split.files))
 
@@ -76,19 +76,19 @@ class VideoDataModule(RecipeDataModule):
         self._probes[files] = probed
         return probed
 
-    def _choose_backend(self, device: torch.device) -> tuple[str, str]:
+    def auto_backend(self, device: torch.device) -> tuple[str, str]:
         if device.type == "cuda":
             return "cpu", "'dali-gpu' has not been verified on a GPU yet; ask for it by name to use it"
         return "cpu", f"it is the fastest when batches go to {device.type}, and decodes every codec"
 
-    def _variant(self) -> object:
-        return super()._variant(), self.frames, self.stride, self.eval_clips
+    def changeable_options(self) -> object:
+        return super().changeable_options(), self.frames, self.stride, self.eval_clips
 
-    def _experiment(self) -> dict[str, Any]:
-        return super()._experiment() | {"frames": self.frames, "stride": self.stride}
+    def describe_experiment(self) -> dict[str, Any]:
+        return super().describe_experiment() | {"frames": self.frames, "stride": self.stride}
 
-    def _skip_ledger(self, split: str) -> SkipLedger:
-        task = self._task(split)
+    def skip_ledger(self, split: str) -> SkipLedger:
+        task = self.make_task(split)
         return _VideoLedger(split, self.max_skip_fraction, len(task.split) / len(task))
 
 

@@ -11,16 +11,16 @@ from time import monotonic
 import numpy as np
 from numpy.typing import NDArray
 
+from lightning_fastload.cache.indexes import Entry, IndexCache
 from lightning_fastload.core.errors import BadFileError
 from lightning_fastload.core.log import log
 from lightning_fastload.core.plan import Plan
-from lightning_fastload.runtime.prefetch import Prefetcher
+from lightning_fastload.runtime.executors.prefetch import Prefetcher
 from lightning_fastload.runtime.settings import Settings
 from lightning_fastload.sources.files import CONCURRENT_READS, Files, Selection
-from lightning_fastload.sources.index_cache import Entry, IndexCache
 from lightning_fastload.sources.storage import UNKNOWN, shared_folder, stamp_of
+from lightning_fastload.video.decoding.timeline import Timelines
 from lightning_fastload.video.task import Probed
-from lightning_fastload.video.timeline import Timelines
 
 FORMAT_VERSION = 1
 """Goes up whenever a packed timeline, or the way it is found, changes."""
@@ -72,7 +72,7 @@ def _stamps(files: Files) -> list[int]:
 
 
 def _probe(files: Files, videos: NDArray[np.int64], settings: Settings) -> dict[int, bytes | BadFileError]:
-    from lightning_fastload.video.probe import Prober  # It imports PyAV.
+    from lightning_fastload.video.decoding.probe import Prober  # It imports PyAV.
 
     results: list[bytes | BadFileError] = []
     with ExitStack() as stack:

@@ -10,12 +10,12 @@ from numpy.typing import NDArray
 from lightning_fastload.core.errors import BadFileError, DataError
 from lightning_fastload.core.keys import Keys
 from lightning_fastload.core.plan import PlannedBatch
-from lightning_fastload.image.crops import Crop, draw_crops
 from lightning_fastload.image.read import Reading
 from lightning_fastload.runtime.job import NO_SAMPLE, Job
+from lightning_fastload.video.decoding.timeline import Timeline
+from lightning_fastload.video.decoding.track import Track, open_track
 from lightning_fastload.video.task import VideoTask
-from lightning_fastload.video.timeline import Timeline
-from lightning_fastload.video.track import Track, open_track
+from lightning_fastload.vision.geometry import Crop, draw_crops
 
 _MOST_SUBSTITUTES = 32
 

@@ -8,10 +8,10 @@ from lightning_fastload.core.errors import BadFileError
 from lightning_fastload.core.plan import PlannedBatch
 from lightning_fastload.runtime.job import Job
 from lightning_fastload.sources.files import Files
-from lightning_fastload.video.decode import decode_frames
-from lightning_fastload.video.probe import probe
-from lightning_fastload.video.timeline import Traits
-from lightning_fastload.video.track import open_track
+from lightning_fastload.video.decoding.frames import decode_frames
+from lightning_fastload.video.decoding.probe import probe
+from lightning_fastload.video.decoding.timeline import Traits
+from lightning_fastload.video.decoding.track import open_track
 
 
 class VideoFindings(NamedTuple):

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from typing import Any
 
 from lightning_fastload.core.errors import FastloadError
-from lightning_fastload.image.encoded import SUFFIXES as IMAGE_SUFFIXES
+from lightning_fastload.image.decoding.encoded import SUFFIXES as IMAGE_SUFFIXES
 from lightning_fastload.sources.open import open_catalog
 
 SUFFIXES = (

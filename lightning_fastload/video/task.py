@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from lightning_fastload.image.task import ImageTask
 from lightning_fastload.video.clips import Clips
-from lightning_fastload.video.timeline import Timelines
+from lightning_fastload.video.decoding.timeline import Timelines
 
 
 class Probed(NamedTuple):

@@ -8,10 +8,10 @@ import torch
 
 from lightning_fastload import FastloadError, import_dgl
 from lightning_fastload.core.plan import Plan
-from lightning_fastload.graph import store
 from lightning_fastload.graph.backends import cpu
 from lightning_fastload.graph.backends.dgl import DglCpuBackend, DglGpuBackend, DglUvaBackend
 from lightning_fastload.graph.backends.torch_gpu import TorchGpuBackend
+from lightning_fastload.graph.storage import shared as store
 from lightning_fastload.runtime.settings import Settings
 from tests.graph.samples import (
     BACKENDS,
@@ -219,7 +219,7 @@ def test_workers_carry_every_kind_of_batch():
 def test_the_gpu_backends_code_runs_on_the_cpu_and_moves_the_graph_once(monkeypatch):
     monkeypatch.setattr(DglGpuBackend, "needs_gpu", False)
     data, settings = data_of(batch_format="dgl", edge_data=["ends"]), settings_for("cpu")
-    backends = [DglGpuBackend(data._task(split), settings) for split in ("train", "val")]
+    backends = [DglGpuBackend(data.make_task(split), settings) for split in ("train", "val")]
     for backend in backends:
         backend.start()
     placed = weakref.ref(backends[0]._placed)
@@ -239,9 +239,9 @@ def test_a_dgl_without_cuda_is_refused_for_a_gpu(kind):
     if dgl_has_cuda():
         pytest.skip("this DGL has CUDA")
     with pytest.raises(FastloadError, match=r'without CUDA.*batch_format="pyg".*dgl\.ai'):
-        kind(data_of(batch_format="dgl")._task("train"), settings_for("cuda"))
+        kind(data_of(batch_format="dgl").make_task("train"), settings_for("cuda"))
     if not kind.needs_gpu:
-        kind(data_of(batch_format="pyg")._task("train"), settings_for("cuda")).close()
+        kind(data_of(batch_format="pyg").make_task("train"), settings_for("cuda")).close()
 
 
 @pytest.mark.gpu

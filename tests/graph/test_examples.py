@@ -10,7 +10,7 @@ from lightning_fastload import GraphDataModule
 from lightning_fastload.cli.main import main
 from lightning_fastload.models.graph import GraphSage, LinkSage
 from lightning_fastload.models.graph_data import generate_graph, write_graph
-from lightning_fastload.runtime.options import CommonOptions
+from lightning_fastload.runtime.lightning.options import CommonOptions
 from tests.graph.samples import DGL, GPU, dgl_has_cuda, small_graph
 
 EXAMPLES = Path(__file__).parents[2] / "examples"

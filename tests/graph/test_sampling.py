@@ -7,9 +7,10 @@ import torch
 from scipy import stats
 
 from lightning_fastload import Graph, import_dgl
-from lightning_fastload.graph import adjacency, sampler
-from lightning_fastload.graph.adjacency import Adjacency, EdgeRun, sort_edges
-from lightning_fastload.graph.sampler import sample_neighbours
+from lightning_fastload.graph.sampling import on_host as sampler
+from lightning_fastload.graph.sampling.on_host import sample_neighbours
+from lightning_fastload.graph.storage import adjacency
+from lightning_fastload.graph.storage.adjacency import Adjacency, EdgeRun, sort_edges
 from tests.graph.samples import BACKENDS, FORMATS, NODES, data_of, edge_set, hops_of, seeds_of, small_graph
 
 SIGNIFICANCE = 1e-4

@@ -11,7 +11,8 @@ import numpy as np
 import pytest
 
 from lightning_fastload import FastloadWarning, Graph
-from lightning_fastload.graph import cache, store
+from lightning_fastload.graph.storage import entries as cache
+from lightning_fastload.graph.storage import shared as store
 from lightning_fastload.models.graph_data import generate_graph, write_graph
 from tests.graph.forms import ODD_IDS, expected, write_folder
 from tests.graph.samples import BACKENDS, data_of, read

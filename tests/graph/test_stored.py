@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 
 from lightning_fastload import FastloadWarning, Graph
-from lightning_fastload.graph import cache
-from lightning_fastload.graph.content import EDGES, NODES
-from lightning_fastload.graph.options import Reading, Structure
-from lightning_fastload.graph.store import GraphStore
+from lightning_fastload.graph.options import ReadOptions, Structure
+from lightning_fastload.graph.storage import entries as cache
+from lightning_fastload.graph.storage.content import EDGES, NODES
+from lightning_fastload.graph.storage.shared import GraphStore
 from tests.graph.samples import data_of
 
 STORED = Path(__file__).parent / "stored" / "v1"
@@ -28,7 +28,7 @@ GRAPH = Graph(
 
 def write_entries(root):
     """How `stored/v1` was made."""
-    store = GraphStore(GRAPH, Reading(edge_weights="weight"), Structure())
+    store = GraphStore(GRAPH, ReadOptions(edge_weights="weight"), Structure())
     cache._store(root / "content", "stamp", store.content, ["A warning of the reader."])
     cache._store(root / "adjacency", "stamp", store.adjacencies(), [])
 

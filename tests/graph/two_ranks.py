@@ -12,7 +12,7 @@ from pathlib import Path
 import torch
 from lightning.fabric.plugins.environments.lightning import find_free_network_port
 
-from lightning_fastload.graph import store
+from lightning_fastload.graph.storage import shared as store
 from lightning_fastload.models.graph import GraphSage
 from lightning_fastload.models.graph_data import generate_graph
 from tests.graph.samples import data_of

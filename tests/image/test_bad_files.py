@@ -149,7 +149,7 @@ def test_an_image_past_the_pixel_limit_is_refused_from_its_header(backend, kind,
 
 
 def test_the_largest_cameras_are_within_the_limit():
-    from lightning_fastload.image.encoded import EncodedImage
+    from lightning_fastload.image.decoding.encoded import EncodedImage
 
     assert EncodedImage.inspect("x.png", claiming_size("PNG", 20_000)).size == (20_000, 20_000)
 

@@ -11,8 +11,8 @@ import torch
 from PIL import Image
 
 from lightning_fastload import FastloadError, FastloadWarning, ImageCache, ImageDataModule, ImageRecipe
+from lightning_fastload.cache.folder import IDLE_DAYS, SUFFIX
 from lightning_fastload.cli.main import main
-from lightning_fastload.image.cache.folder import IDLE_DAYS, SUFFIX
 from lightning_fastload.sources.files import LocalFiles
 from tests.support.images import grey_level_errors, joined, load_all, photo, write_photos
 

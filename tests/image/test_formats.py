@@ -9,7 +9,7 @@ import torch
 from PIL import Image, ImageOps
 
 from lightning_fastload import ImageRecipe
-from lightning_fastload.image.encoded import SUFFIXES
+from lightning_fastload.image.decoding.encoded import SUFFIXES
 from tests.support.images import IMAGE_BACKENDS, as_tensor, grey_level_errors, joined, load_all, photo
 
 WHOLE = ImageRecipe((40, 56), crop_mode="squash", crop_pct=1.0, dtype="uint8")

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from lightning_fastload import FastloadError, ImageDataModule, ImageRecipe
-from lightning_fastload.image import resize_torch
+from lightning_fastload.vision.kernels.torch import resize as resize_torch
 from tests.support.images import joined, load_all
 from tests.support.trainers import Recorder, quiet_trainer
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 import torch
 from torch.nn.utils.rnn import pack_sequence
 
-from lightning_fastload.runtime.transfer import Transfer
+from lightning_fastload.runtime.device.transfer import Transfer
 
 Pair = namedtuple("Pair", "first second")
 

@@ -4,9 +4,10 @@ import time
 
 import pytest
 
+from lightning_fastload.cache import indexes as index_cache
+from lightning_fastload.cache.location import cache_dir
 from lightning_fastload.core.errors import ConfigError, FastloadWarning
-from lightning_fastload.sources import index_cache, listing
-from lightning_fastload.sources.cache_dir import cache_dir
+from lightning_fastload.sources import listing
 from tests.sources.helpers import catalog_of, make_files, output_of, samples, shard_bytes, start_python
 
 NAMES = [f"{name}/{number:02}.jpg" for name in ("a", "b", "b/deep") for number in range(10)]
@@ -111,7 +112,8 @@ def test_the_cache_follows_the_environment(cache, monkeypatch):
 # Builds when told to, so that the test decides how long the lock is held.
 RANK = """
 import sys
-from lightning_fastload.sources import index_cache, listing, manifest_parts, open
+from lightning_fastload.sources import listing, manifest_parts, open
+from lightning_fastload.cache import indexes as index_cache
 listing.SETTLING_S, listing._UNRELIABLE_FILE_SYSTEMS, manifest_parts.SMALLEST_CACHED_BYTES = -60, (), 0
 exec(sys.argv[2])
 get, lock = index_cache.IndexCache.get, index_cache.IndexCache._lock

@@ -10,9 +10,9 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from lightning_fastload.cache.indexes import Entry, IndexCache
 from lightning_fastload.core.errors import DataError, FastloadError
 from lightning_fastload.sources import delimited
-from lightning_fastload.sources.index_cache import Entry, IndexCache
 from lightning_fastload.sources.numbers import parse_numbers
 from lightning_fastload.sources.storage import LOCAL
 from lightning_fastload.sources.tables import read_table

@@ -5,9 +5,9 @@ import threading
 
 import pytest
 
+from lightning_fastload.cache.objects import ObjectCache
 from lightning_fastload.core.errors import BadFileError, ConfigError, DataError
 from lightning_fastload.sources import remote, storage
-from lightning_fastload.sources.object_cache import ObjectCache
 from tests.sources.helpers import catalog_of, make_files, output_of, samples, shard_bytes, start_python
 
 
@@ -126,7 +126,7 @@ def test_processes_together_keep_the_cache_within_its_budget(cache, monkeypatch)
     monkeypatch.setenv("FASTLOAD_REMOTE_CACHE_GB", "0.0002")
     code = """
 import sys
-from lightning_fastload.sources.object_cache import ObjectCache
+from lightning_fastload.cache.objects import ObjectCache
 for number in range(100):
     ObjectCache.from_environment().put((sys.argv[1], number), bytes(8000))
 """

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from lightning_fastload import Manifest
+from lightning_fastload.cache.indexes import Entry, IndexCache
 from lightning_fastload.sources import manifest_parts
-from lightning_fastload.sources.index_cache import Entry, IndexCache
 from tests.sources.helpers import SUFFIXES, catalog_of, make_files, samples, shard_bytes
 
 STORED = Path(__file__).parent / "stored" / "v1"

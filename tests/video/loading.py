@@ -3,7 +3,7 @@ import pytest
 from lightning_fastload import ImageRecipe, VideoDataModule
 from lightning_fastload.sources.files import LocalFiles
 from lightning_fastload.sources.strings import StringTable
-from lightning_fastload.video.track import open_track
+from lightning_fastload.video.decoding.track import open_track
 from tests.support.trainers import device_for
 from tests.video.samples import SIZE
 

@@ -9,8 +9,8 @@ import numpy as np
 from filelock import FileLock
 from PIL import Image
 
-from lightning_fastload.video.colour import Converter
-from lightning_fastload.video.pyav import LENIENT_METADATA
+from lightning_fastload.video.decoding.colour import Converter
+from lightning_fastload.video.decoding.pyav import LENIENT_METADATA
 
 SIZE = (160, 144)
 BITS = 8

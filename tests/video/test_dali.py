@@ -6,8 +6,8 @@ from lightning_fastload.runtime.dali_import import import_dali
 from lightning_fastload.runtime.job import Job
 from lightning_fastload.video.backends.dali import obstacle
 from lightning_fastload.video.backends.dali_pipeline import define_pipeline
-from lightning_fastload.video.probe import probe
-from lightning_fastload.video.timeline import Traits
+from lightning_fastload.video.decoding.probe import probe
+from lightning_fastload.video.decoding.timeline import Traits
 from tests.support.dali import operators_of
 from tests.video.loading import opened, videos
 from tests.video.samples import remux, write_video

@@ -13,7 +13,8 @@ import torch
 from lightning_fastload import FastloadError, FastloadWarning, ImageRecipe, PredictionWriter, VideoDataModule
 from lightning_fastload.runtime.settings import Settings
 from lightning_fastload.sources.open import open_catalog
-from lightning_fastload.video import index, probe
+from lightning_fastload.video import index
+from lightning_fastload.video.decoding import probe
 from lightning_fastload.video.source import holds_videos
 from tests.support.images import joined
 from tests.support.trainers import Recorder, quiet_trainer

@@ -10,8 +10,8 @@ import pytest
 import torch
 
 from lightning_fastload import ImageRecipe
-from lightning_fastload.video.colour import Converter
-from lightning_fastload.video.pyav import LENIENT_METADATA
+from lightning_fastload.video.decoding.colour import Converter
+from lightning_fastload.video.decoding.pyav import LENIENT_METADATA
 from tests.video.loading import DALI_CPU, every_backend, load_all, untouched
 from tests.video.samples import SIZE, as_we_convert, by_swscale, numbers_in, plain_frames, write_video
 

@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 
 from lightning_fastload.runtime.job import Job
-from lightning_fastload.video.cut import cut_clip
-from lightning_fastload.video.decode import decode_frames
-from lightning_fastload.video.probe import probe
+from lightning_fastload.video.decoding.cut import cut_clip
+from lightning_fastload.video.decoding.frames import decode_frames
+from lightning_fastload.video.decoding.probe import probe
 from tests.support.images import joined
 from tests.video.loading import DALI_CPU, DALI_GPU, load_all, opened
 from tests.video.samples import as_we_convert, miscount, numbers_in, plain_frames, remux, write_video

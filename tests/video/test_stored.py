@@ -5,11 +5,12 @@ from pathlib import Path
 
 import pytest
 
+from lightning_fastload.cache.location import cache_dir
 from lightning_fastload.runtime.settings import Settings
-from lightning_fastload.sources.cache_dir import cache_dir
 from lightning_fastload.sources.files import Files
-from lightning_fastload.video import index, probe
-from lightning_fastload.video.timeline import Timeline, Traits
+from lightning_fastload.video import index
+from lightning_fastload.video.decoding import probe
+from lightning_fastload.video.decoding.timeline import Timeline, Traits
 
 STORED = Path(__file__).parent / "stored" / "v1"
 EXPECTED = {

@@ -5,7 +5,7 @@ from collections.abc import Generator, Iterator
 from lightning_fastload.core.plan import PlannedBatch
 from lightning_fastload.dataset.task import DatasetTask
 from lightning_fastload.runtime.backend import Backend, Produced
-from lightning_fastload.runtime.prefetch import Prefetcher
+from lightning_fastload.runtime.executors.prefetch import Prefetcher
 
 
 class CpuBackend(Backend[DatasetTask]):

@@ -5,8 +5,8 @@ from collections.abc import Generator, Iterator
 from lightning_fastload.core.plan import PlannedBatch
 from lightning_fastload.dataset.task import DatasetTask
 from lightning_fastload.runtime.backend import Backend, Produced
+from lightning_fastload.runtime.executors.torch_workers import TorchPrefetcher
 from lightning_fastload.runtime.settings import Settings
-from lightning_fastload.runtime.torch_loader import TorchPrefetcher
 
 
 class PytorchBackend(Backend[DatasetTask]):

@@ -5,15 +5,15 @@ import torch
 from torch import Tensor
 
 from lightning_fastload.graph.backends.host import take_into
-from lightning_fastload.graph.backends.own import OwnSamplerBackend
-from lightning_fastload.graph.gather import Allocate
-from lightning_fastload.graph.neighbourhood import Hop, Neighbourhood
-from lightning_fastload.graph.packed import PackedBatch, attach_data
-from lightning_fastload.graph.sampler import sample_neighbours
+from lightning_fastload.graph.backends.native_sampler import NativeSamplerBackend
+from lightning_fastload.graph.batching.packed import PackedBatch, attach_data
+from lightning_fastload.graph.sampling.gather import Allocate
+from lightning_fastload.graph.sampling.neighbourhood import Hop, Neighbourhood
+from lightning_fastload.graph.sampling.on_host import sample_neighbours
 from lightning_fastload.graph.task import Request
 
 
-class CpuBackend(OwnSamplerBackend[np.ndarray]):
+class CpuBackend(NativeSamplerBackend[np.ndarray]):
     name = "cpu"
 
     def _sample(self, request: Request, allocate: Allocate) -> Neighbourhood[np.ndarray]:
@@ -22,7 +22,7 @@ class CpuBackend(OwnSamplerBackend[np.ndarray]):
             request.seeds[self._kind[0]],
             request.fanouts,
             request.neighbour_key,
-            weights=self._adjacency.data.get(self.task.store.reading.edge_weights or ""),
+            weights=self._adjacency.data.get(self.task.store.read_options.edge_weights or ""),
             excluded=None if request.positive is None else request.positive[self._kind],
             once=self._as_pyg,
             allocate=allocate,

@@ -12,19 +12,19 @@ from torch import Tensor
 from lightning_fastload.core.errors import BackendUnavailableError, ConfigError
 from lightning_fastload.core.plan import PlannedBatch
 from lightning_fastload.core.spans import MAIN_LANE, PhaseTimer
-from lightning_fastload.graph.adjacency import Adjacency
-from lightning_fastload.graph.assemble import assemble
 from lightning_fastload.graph.backends.dgl_sampling import DglSampling, HostProducer, build_graph
 from lightning_fastload.graph.backends.host import buffer_pool, host_tables, take_into
-from lightning_fastload.graph.content import EdgeType
-from lightning_fastload.graph.dgl_graphs import owned_by_torch
+from lightning_fastload.graph.batching.assemble import assemble
+from lightning_fastload.graph.batching.dgl_graphs import owned_by_torch
+from lightning_fastload.graph.batching.packed import PackedBatch, Tables
 from lightning_fastload.graph.dgl_import import import_dgl, require_cuda
-from lightning_fastload.graph.gather import gather_rows
-from lightning_fastload.graph.packed import PackedBatch, Tables
+from lightning_fastload.graph.sampling.gather import gather_rows
+from lightning_fastload.graph.storage.adjacency import Adjacency
+from lightning_fastload.graph.storage.content import EdgeType
 from lightning_fastload.graph.task import GraphTask
 from lightning_fastload.graph.tensors import as_tensor
 from lightning_fastload.runtime.backend import Backend, Produced
-from lightning_fastload.runtime.prefetch import Prefetcher
+from lightning_fastload.runtime.executors.prefetch import Prefetcher
 from lightning_fastload.runtime.settings import Settings
 
 
@@ -79,7 +79,7 @@ class _DglBackend(Backend[GraphTask]):
         raise NotImplementedError
 
     def _sampling(self, graph: Any, device: torch.device) -> DglSampling:
-        return DglSampling(graph, device, self.task.batching, self.task.store.reading.edge_weights)
+        return DglSampling(graph, device, self.task.batching, self.task.store.read_options.edge_weights)
 
     def _produce(self, planned: PlannedBatch) -> Produced:
         timer, placed = PhaseTimer(), self._placed
@@ -104,7 +104,7 @@ class DglCpuBackend(_DglBackend):
 
     def _place(self, adjacencies: dict[EdgeType, Adjacency], tables: Tables) -> Prefetcher | _Placed:
         gather_rows(np.zeros(1), np.zeros(1, np.int64))  # Compiled here once, and not by every worker.
-        batching, weights = self.task.batching, self.task.store.reading.edge_weights
+        batching, weights = self.task.batching, self.task.store.read_options.edge_weights
         producer = HostProducer(self._counts, adjacencies, tables, batching, weights)
         if self.settings.workers:
             return Prefetcher(producer, self.settings)

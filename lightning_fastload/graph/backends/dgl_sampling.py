@@ -11,13 +11,13 @@ from torch import Tensor
 from lightning_fastload.core.errors import ConfigError
 from lightning_fastload.core.keys import derive_key
 from lightning_fastload.core.spans import PhaseTimer
-from lightning_fastload.graph import dgl_graphs
-from lightning_fastload.graph.adjacency import Adjacency
 from lightning_fastload.graph.backends.host import take_into
-from lightning_fastload.graph.content import ID, EdgeType
+from lightning_fastload.graph.batching import dgl_graphs
+from lightning_fastload.graph.batching.packed import PackedBatch, PackedGraph, Tables, attach_data, merge_blocks
 from lightning_fastload.graph.dgl_import import DglFirst, import_dgl
 from lightning_fastload.graph.options import Batching
-from lightning_fastload.graph.packed import PackedBatch, PackedGraph, Tables, attach_data, merge_blocks
+from lightning_fastload.graph.storage.adjacency import Adjacency
+from lightning_fastload.graph.storage.content import ID, EdgeType
 from lightning_fastload.graph.task import Request
 from lightning_fastload.graph.tensors import as_tensor
 from lightning_fastload.runtime.job import Job

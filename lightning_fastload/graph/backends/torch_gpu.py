@@ -12,13 +12,13 @@ from torch import Tensor
 from lightning_fastload.core.errors import BackendUnavailableError
 from lightning_fastload.core.log import log
 from lightning_fastload.core.plan import PlannedBatch
-from lightning_fastload.graph.adjacency import Adjacency
 from lightning_fastload.graph.backends.host import take_into
-from lightning_fastload.graph.backends.own import OwnSamplerBackend
-from lightning_fastload.graph.gather import Allocate
-from lightning_fastload.graph.neighbourhood import Hop, Neighbourhood
-from lightning_fastload.graph.packed import PackedBatch, Tables, attach_data
-from lightning_fastload.graph.sampler_torch import sample_neighbours
+from lightning_fastload.graph.backends.native_sampler import NativeSamplerBackend
+from lightning_fastload.graph.batching.packed import PackedBatch, Tables, attach_data
+from lightning_fastload.graph.sampling.gather import Allocate
+from lightning_fastload.graph.sampling.neighbourhood import Hop, Neighbourhood
+from lightning_fastload.graph.sampling.on_device import sample_neighbours
+from lightning_fastload.graph.storage.adjacency import Adjacency
 from lightning_fastload.graph.task import GraphTask, Request
 from lightning_fastload.graph.tensors import as_tensor
 from lightning_fastload.runtime.backend import Produced
@@ -68,7 +68,7 @@ class _DeviceGraph:
             torch.cuda.current_stream(device).synchronize()  # The other splits read it on streams of their own.
 
 
-class TorchGpuBackend(OwnSamplerBackend[Tensor]):
+class TorchGpuBackend(NativeSamplerBackend[Tensor]):
     """With all tables on the device, the training thread launches the kernels.
 
     Otherwise threads do, since each then also gathers rows on the host, into pinned buffers.
@@ -80,7 +80,9 @@ class TorchGpuBackend(OwnSamplerBackend[Tensor]):
 
     def __init__(self, task: GraphTask, settings: Settings) -> None:
         super().__init__(task, settings)
-        place = partial(_DeviceGraph, self._adjacency, self._tables, task.store.reading.edge_weights, settings.device)
+        place = partial(
+            _DeviceGraph, self._adjacency, self._tables, task.store.read_options.edge_weights, settings.device
+        )
         self._graph = task.store.shared_while_used((self.name, settings), place)
         self._stream: torch.cuda.Stream | None = None
         self.workers = 0 if self._graph.is_whole else min(settings.workers, MOST_THREADS)

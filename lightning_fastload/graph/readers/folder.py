@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 
 from lightning_fastload.core.errors import DataError, FastloadWarning
-from lightning_fastload.graph.content import EDGES, FEATURES, LABELS, NODES
-from lightning_fastload.graph.options import Reading
+from lightning_fastload.graph.options import ReadOptions
+from lightning_fastload.graph.readers.columns import FEATURE_NAMES, LABEL_NAMES
 from lightning_fastload.graph.readers.frames import (
     FrameColumns,
     cell_of,
@@ -25,7 +25,7 @@ from lightning_fastload.graph.readers.frames import (
 from lightning_fastload.graph.readers.ids import as_ids, index_of, rows_of
 from lightning_fastload.graph.readers.objects import numbered_or_named
 from lightning_fastload.graph.readers.raw import Columns, RawEdges, RawGraph, RawNodes
-from lightning_fastload.graph.readers.tables import FEATURE_NAMES, LABEL_NAMES
+from lightning_fastload.graph.storage.content import EDGES, FEATURES, LABELS, NODES
 from lightning_fastload.sources.tables import find_column, read_table
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".jsonl", ".ndjson", ".json", ".parquet", ".pq")
@@ -59,7 +59,7 @@ def load_array(path: Path) -> np.ndarray:
         ) from error
 
 
-def read_folder(folder: Path | None, edge_file: Path, reading: Reading) -> RawGraph:
+def read_folder(folder: Path | None, edge_file: Path, read_options: ReadOptions) -> RawGraph:
     """Without a `folder`, the graph consists of its edges alone."""
     node_file = folder and find_file(folder, _NODE_FILES)
     feature_file = folder and find_file(folder, ("features", "feat"), (".npy",))
@@ -69,15 +69,15 @@ def read_folder(folder: Path | None, edge_file: Path, reading: Reading) -> RawGr
 
     nodes, hint = None, ""
     if node_file:
-        nodes, hint = _read_nodes(node_file, beside, reading), f" (the nodes are those of {node_file.name})"
+        nodes, hint = _read_nodes(node_file, beside, read_options), f" (the nodes are those of {node_file.name})"
     elif sized := feature_file or label_file:
         columns = Columns(beside, from_file=True)
         nodes = RawNodes(len(columns.values(columns.names()[0])), columns)
         hint = f" (without a nodes.csv, ids are rows of {sized.name})"
 
-    named = [name for name in (reading.src_column, reading.dst_column) if name]
+    named = [name for name in (read_options.src_column, read_options.dst_column) if name]
     frame = read_table(edge_file, expected=[*named, *_SOURCES, *_TARGETS], text=nodes is None or has_text_ids(nodes))
-    ends = _end_columns(frame, reading)
+    ends = _end_columns(frame, read_options)
     if not len(frame):
         raise DataError(f"{edge_file} lists no edges.")
     if nodes is None:
@@ -91,13 +91,20 @@ def read_folder(folder: Path | None, edge_file: Path, reading: Reading) -> RawGr
     return RawGraph({NODES: nodes}, {EDGES: edges}, column_options=followed)
 
 
-def _read_nodes(path: Path, beside: dict[str, Any], reading: Reading) -> RawNodes:
-    roles = [*reading.features, *reading.labels, *reading.node_data, *FEATURE_NAMES, *LABEL_NAMES, "split"]
-    frame = read_table(path, expected=[*filter(None, [reading.id_column]), *_IDS, *roles])
+def _read_nodes(path: Path, beside: dict[str, Any], read_options: ReadOptions) -> RawNodes:
+    roles = [
+        *read_options.features,
+        *read_options.labels,
+        *read_options.node_data,
+        *FEATURE_NAMES,
+        *LABEL_NAMES,
+        "split",
+    ]
+    frame = read_table(path, expected=[*filter(None, [read_options.id_column]), *_IDS, *roles])
     if not frame.attrs["header"]:
         raise DataError(f"{path} has no header. Add a first line that names its columns, such as: id,label,split")
-    if reading.id_column:
-        column: str | None = require_column(frame, reading.id_column, "id_column")
+    if read_options.id_column:
+        column: str | None = require_column(frame, read_options.id_column, "id_column")
     else:
         column, first = find_column(frame, *_IDS), frame.columns[0]
         if column is None and first not in [find_column(frame, role) for role in roles] and _are_ids(frame[first]):
@@ -124,15 +131,15 @@ def _are_ids(cells: pd.Series) -> bool:
     return bool(text.is_unique and not text.str.fullmatch(r"-?[0-9]*[.,][0-9]*[1-9][0-9]*").any())
 
 
-def _end_columns(frame: pd.DataFrame, reading: Reading) -> list[str]:
+def _end_columns(frame: pd.DataFrame, read_options: ReadOptions) -> list[str]:
     ends = [
         require_column(frame, name, option) if name else find_column(frame, *usual)
         for name, option, usual in (
-            (reading.src_column, "src_column", _SOURCES),
-            (reading.dst_column, "dst_column", _TARGETS),
+            (read_options.src_column, "src_column", _SOURCES),
+            (read_options.dst_column, "dst_column", _TARGETS),
         )
     ]
-    data = filter(None, ["weight", reading.edge_weights, *reading.edge_data])
+    data = filter(None, ["weight", read_options.edge_weights, *read_options.edge_data])
     taken = [*ends, *(find_column(frame, name) for name in data)]
     others = [name for name in frame.columns if name not in taken and not name.startswith("Unnamed: ")]
     if len(others) == ends.count(None) or (len(others) > 2 and not frame.attrs["header"]):

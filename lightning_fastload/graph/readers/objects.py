@@ -9,9 +9,9 @@ from lightning_fastload.core.checks import check_int
 from lightning_fastload.core.errors import ConfigError, DataError
 from lightning_fastload.core.splits import SPLITS
 from lightning_fastload.graph.arrays import Graph
-from lightning_fastload.graph.content import EDGES, FEATURES, LABELS, NODES, EdgeType
 from lightning_fastload.graph.readers.ids import as_ids, ids_in, index_of, rows_of
 from lightning_fastload.graph.readers.raw import Columns, RawEdges, RawGraph, RawNodes
+from lightning_fastload.graph.storage.content import EDGES, FEATURES, LABELS, NODES, EdgeType
 from lightning_fastload.graph.tensors import as_array
 
 

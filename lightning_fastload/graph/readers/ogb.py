@@ -10,10 +10,10 @@ import pyarrow as pa
 import pyarrow.csv
 
 from lightning_fastload.core.errors import DataError
-from lightning_fastload.graph.content import EDGES, FEATURES, LABELS, NODES
-from lightning_fastload.graph.options import Reading
+from lightning_fastload.graph.options import ReadOptions
 from lightning_fastload.graph.readers.ids import as_ids
 from lightning_fastload.graph.readers.raw import Columns, RawEdges, RawGraph, RawNodes
+from lightning_fastload.graph.storage.content import EDGES, FEATURES, LABELS, NODES
 from lightning_fastload.sources.tables import read_table
 
 # Whether edges are meant both ways is recorded in the `ogb` package and not in the download, so the data sets for
@@ -30,7 +30,7 @@ def ogb_root(folder: Path) -> Path | None:
     return None
 
 
-def read_ogb(root: Path, reading: Reading) -> RawGraph:
+def read_ogb(root: Path, read_options: ReadOptions) -> RawGraph:
     raw = root / "raw" if (root / "raw").is_dir() else root
     if counts := _table(raw, "num-node-dict"):
         graph = _read_typed(raw, counts)
@@ -39,9 +39,9 @@ def read_ogb(root: Path, reading: Reading) -> RawGraph:
     schemes = sorted(path for path in (root / "split").glob("[!.]*") if path.is_dir())
     names = {root.name.lower().replace("-", "_").split("_", 1)[-1], *(scheme.name for scheme in schemes)}
     graph.undirected = bool(names & _UNDIRECTED)
-    if reading.split is None or isinstance(reading.split, str):
-        chosen = [scheme for scheme in schemes if reading.split in (None, scheme.name)]
-        if len(chosen) > 1 or (reading.split and not chosen):
+    if read_options.split is None or isinstance(read_options.split, str):
+        chosen = [scheme for scheme in schemes if read_options.split in (None, scheme.name)]
+        if len(chosen) > 1 or (read_options.split and not chosen):
             found = ", ".join(scheme.name for scheme in schemes) or "none"
             raise DataError(f"Choose one of the splits in {root / 'split'} with split=. It has: {found}.")
         if chosen:

@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 
 from lightning_fastload.core.errors import DataError
-from lightning_fastload.graph.options import Reading
+from lightning_fastload.graph.options import ReadOptions
 from lightning_fastload.graph.readers import dgl_files, folder, ogb
 from lightning_fastload.graph.readers.raw import RawGraph
 from lightning_fastload.sources.tables import table_suffix
@@ -13,33 +13,33 @@ from lightning_fastload.sources.tables import table_suffix
 _FORMATS = "a folder with edges.csv, an OGB folder, a DGL folder with meta.yaml, or a file of dgl.save_graphs"
 
 
-def recognise(path: Path, reading: Reading) -> tuple[Callable[[], RawGraph], list[Path]]:
+def recognise(path: Path, read_options: ReadOptions) -> tuple[Callable[[], RawGraph], list[Path]]:
     """What reads the graph at `path`, and the files that it may read."""
     try:
-        return _recognise_folder(path, reading) if path.is_dir() else (_recognise_file(path, reading), [path])
+        return _recognise_folder(path, read_options) if path.is_dir() else (_recognise_file(path, read_options), [path])
     except OSError as error:
         raise DataError(f"Cannot read the graph at {path}: {error.strerror or error}.") from error
 
 
-def _recognise_folder(path: Path, reading: Reading) -> tuple[Callable[[], RawGraph], list[Path]]:
+def _recognise_folder(path: Path, read_options: ReadOptions) -> tuple[Callable[[], RawGraph], list[Path]]:
     if (path / "meta.yaml").is_file():
         return partial(dgl_files.read_csv_dataset, path), dgl_files.csv_dataset_files(path)
     if root := ogb.ogb_root(path):
-        return partial(ogb.read_ogb, root, reading), sorted([*root.rglob("*.csv*"), *root.rglob("*.npz")])
+        return partial(ogb.read_ogb, root, read_options), sorted([*root.rglob("*.csv*"), *root.rglob("*.npz")])
     if edge_file := folder.find_file(path, folder.EDGE_FILES):
         files = sorted(file for file in path.iterdir() if table_suffix(file.name) in (*folder.TABLE_SUFFIXES, ".npy"))
-        return partial(folder.read_folder, path, edge_file, reading), files
+        return partial(folder.read_folder, path, edge_file, read_options), files
     found = ", ".join(sorted(file.name for file in path.iterdir())[:10]) or "nothing"
     raise DataError(f"{path} holds no graph (it has: {found}). Expected {_FORMATS}.")
 
 
-def _recognise_file(path: Path, reading: Reading) -> Callable[[], RawGraph]:
+def _recognise_file(path: Path, read_options: ReadOptions) -> Callable[[], RawGraph]:
     with path.open("rb") as file:
         magic = file.read(8)
     if magic == dgl_files.SAVED_GRAPHS_MAGIC:
         return partial(dgl_files.read_saved_graph, path)
     if table_suffix(path.name) in folder.TABLE_SUFFIXES:
-        return partial(folder.read_folder, None, path, reading)
+        return partial(folder.read_folder, None, path, read_options)
     if path.suffix.lower() in (".pt", ".pth", ".pkl", ".pickle", ".p") or magic.startswith(b"\x80"):
         raise DataError(
             f"{path} is a pickle, and those are never loaded since they can run code. If you trust it, load it "

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from lightning_fastload.core.errors import DataError
-from lightning_fastload.graph.content import EdgeType
+from lightning_fastload.graph.storage.content import EdgeType
 from lightning_fastload.graph.tensors import BFLOAT16, as_array
 
 

@@ -14,11 +14,11 @@ from lightning_fastload.core.spans import Span
 from lightning_fastload.image.batch import ImageBatch
 from lightning_fastload.image.draws import Mix
 from lightning_fastload.image.erase_mix import erase, mix_tensors, noise_table
-from lightning_fastload.image.ops import Ops
-from lightning_fastload.image.ops_torch import apply_ops
 from lightning_fastload.image.read import Reading
 from lightning_fastload.image.task import ImageTask
 from lightning_fastload.runtime.backend import Backend, Produced
+from lightning_fastload.vision.draws.ops import Ops
+from lightning_fastload.vision.kernels.torch.ops import apply_ops
 
 
 class _Payload(NamedTuple):

@@ -4,10 +4,10 @@ from collections.abc import Generator, Iterator
 
 from lightning_fastload.core.plan import PlannedBatch
 from lightning_fastload.image.backends.base import ImageBackend
-from lightning_fastload.image.render import Renderer
-from lightning_fastload.image.transformed import Transformer
+from lightning_fastload.image.backends.cpu_renderer import Renderer
+from lightning_fastload.image.backends.transformer import Transformer
 from lightning_fastload.runtime.backend import Produced
-from lightning_fastload.runtime.prefetch import Prefetcher
+from lightning_fastload.runtime.executors.prefetch import Prefetcher
 
 
 class CpuBackend(ImageBackend):

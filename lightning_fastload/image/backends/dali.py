@@ -6,8 +6,8 @@ import torch
 
 from lightning_fastload.image.backends.dali_pipeline import define_pipeline, pipeline_inputs
 from lightning_fastload.image.backends.packed import PackedBackend
+from lightning_fastload.image.backends.packer import Packed
 from lightning_fastload.image.draws import draws_ops
-from lightning_fastload.image.packing import Packed
 from lightning_fastload.image.task import ImageTask
 from lightning_fastload.runtime.dali_import import import_dali
 from lightning_fastload.runtime.settings import Settings

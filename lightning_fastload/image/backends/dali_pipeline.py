@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from lightning_fastload.image.packing import Packed
-from lightning_fastload.image.recipe import ImageRecipe
+from lightning_fastload.image.backends.packer import Packed
+from lightning_fastload.vision.timm_recipe import ImageRecipe
 
 
 def define_pipeline(dali: Any, recipe: ImageRecipe, *, gpu: bool, pads: bool, normalises: bool, **options: Any) -> Any:

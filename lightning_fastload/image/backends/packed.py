@@ -14,11 +14,11 @@ from lightning_fastload.core.log import log
 from lightning_fastload.core.plan import PlannedBatch
 from lightning_fastload.core.spans import PhaseTimer, Span
 from lightning_fastload.image.backends.base import ImageBackend
-from lightning_fastload.image.packing import Packed, Packer
+from lightning_fastload.image.backends.packer import Packed, Packer
 from lightning_fastload.image.task import ImageTask
 from lightning_fastload.runtime.backend import Produced
+from lightning_fastload.runtime.executors.prefetch import Prefetcher
 from lightning_fastload.runtime.job import Job, produce
-from lightning_fastload.runtime.prefetch import Prefetcher
 from lightning_fastload.runtime.settings import Settings
 
 _DECODED_AHEAD = 2

@@ -8,17 +8,17 @@ from PIL import Image
 
 from lightning_fastload.core.plan import PlannedBatch
 from lightning_fastload.image.backends.base import ImageBackend
-from lightning_fastload.image.crops import Crop, resized_size
-from lightning_fastload.image.encoded import EncodedImage, our_pixel_limit
-from lightning_fastload.image.ops_pillow import apply_op
+from lightning_fastload.image.backends.transformer import Transformer
+from lightning_fastload.image.decoding.encoded import EncodedImage, our_pixel_limit
 from lightning_fastload.image.read import ImageProducer, Reading
-from lightning_fastload.image.resize import pillow_filter
 from lightning_fastload.image.task import ImageTask
-from lightning_fastload.image.transformed import Transformer
 from lightning_fastload.runtime.backend import Produced
+from lightning_fastload.runtime.executors.torch_workers import TorchPrefetcher
 from lightning_fastload.runtime.job import Job
 from lightning_fastload.runtime.settings import Settings
-from lightning_fastload.runtime.torch_loader import TorchPrefetcher
+from lightning_fastload.vision.geometry import Crop, resized_size
+from lightning_fastload.vision.kernels.numba.resize import pillow_filter
+from lightning_fastload.vision.kernels.pillow import apply_op
 
 
 class PillowRenderer(ImageProducer):

@@ -6,8 +6,8 @@ import torch
 
 from lightning_fastload.core.plan import PlannedBatch
 from lightning_fastload.image.backends.base import ImageBackend
+from lightning_fastload.image.backends.cpu_renderer import Renderer
 from lightning_fastload.image.batch import ImageBatch
-from lightning_fastload.image.render import Renderer
 from lightning_fastload.image.task import ImageTask
 from lightning_fastload.runtime.backend import Backend, Produced
 from lightning_fastload.runtime.job import Job, produce

@@ -8,8 +8,8 @@ from torchvision.io import ImageReadMode, decode_jpeg
 
 from lightning_fastload.core.errors import BackendUnavailableError
 from lightning_fastload.image.backends.packed import PackedBackend
-from lightning_fastload.image.packing import Packed, is_jpeg
-from lightning_fastload.image.resize_torch import crop_batch
+from lightning_fastload.image.backends.packer import Packed, is_jpeg
+from lightning_fastload.vision.kernels.torch.resize import crop_batch
 
 
 class TorchGpuBackend(PackedBackend):

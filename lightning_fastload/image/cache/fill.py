@@ -10,9 +10,9 @@ from lightning_fastload.core.errors import BadFileError
 from lightning_fastload.core.plan import Plan, PlannedBatch
 from lightning_fastload.image.cache.options import ImageCache
 from lightning_fastload.image.task import ImageTask
+from lightning_fastload.runtime.executors.prefetch import Prefetcher
+from lightning_fastload.runtime.host.limits import usable_cores
 from lightning_fastload.runtime.job import Job
-from lightning_fastload.runtime.limits import usable_cores
-from lightning_fastload.runtime.prefetch import Prefetcher
 from lightning_fastload.runtime.settings import Settings
 
 _FILES_PER_JOB = 32

@@ -8,12 +8,12 @@ import numpy as np
 import simplejpeg
 
 from lightning_fastload.image.cache.options import ImageCache
-from lightning_fastload.image.crops import Crop, centre_crop
-from lightning_fastload.image.decode import Pixels, decode_crop, pad, turn
-from lightning_fastload.image.encoded import EncodedImage
-from lightning_fastload.image.jpeg.header import JpegHeader, Marks
-from lightning_fastload.image.jpeg.region import mark
-from lightning_fastload.image.recipe import ImageRecipe
+from lightning_fastload.image.decoding.crop import Pixels, decode_crop, pad, turn
+from lightning_fastload.image.decoding.encoded import EncodedImage
+from lightning_fastload.image.decoding.jpeg.header import JpegHeader, Marks
+from lightning_fastload.image.decoding.jpeg.region import mark
+from lightning_fastload.vision.geometry import Crop, centre_crop
+from lightning_fastload.vision.timm_recipe import ImageRecipe
 
 _PAIR = struct.Struct("<2I")
 _FIELDS = struct.Struct("<10I")

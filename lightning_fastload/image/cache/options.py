@@ -5,9 +5,9 @@ import warnings
 from dataclasses import dataclass
 from pathlib import Path
 
+from lightning_fastload.cache.location import cache_dir
 from lightning_fastload.core.checks import check_choice, check_int, check_number
 from lightning_fastload.core.errors import ConfigError, FastloadWarning
-from lightning_fastload.sources.cache_dir import cache_dir
 
 FORMATS = ("tiled", "raw", "jpeg")
 

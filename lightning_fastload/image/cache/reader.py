@@ -6,12 +6,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 from xxhash import xxh3_64_intdigest
 
+from lightning_fastload.cache.blobs import Lookup, Store
+from lightning_fastload.cache.folder import CacheFolder
 from lightning_fastload.core.errors import BadFileError, ConfigError
-from lightning_fastload.image.cache.folder import CacheFolder
 from lightning_fastload.image.cache.formats import format_for
 from lightning_fastload.image.cache.options import ImageCache
-from lightning_fastload.image.cache.store import Lookup, Store
-from lightning_fastload.image.encoded import EncodedImage
+from lightning_fastload.image.decoding.encoded import EncodedImage
 from lightning_fastload.image.originals import Originals
 from lightning_fastload.image.task import ImageTask
 from lightning_fastload.runtime.job import Job

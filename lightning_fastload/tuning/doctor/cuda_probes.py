@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from time import perf_counter
 from typing import Any
 
-from lightning_fastload.runtime.topology import node_of_pci_device
+from lightning_fastload.runtime.host.topology import node_of_pci_device
 from lightning_fastload.tuning.doctor.isolation import Facts, describe
 from lightning_fastload.tuning.doctor.library_probes import locate
 

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import psutil
 
-from lightning_fastload.runtime import limits, topology
+from lightning_fastload.runtime.host import limits, topology
 from lightning_fastload.tuning.doctor.machine import Host, Toolkit
 
 _NVIDIA_VENDOR = "0x10de"

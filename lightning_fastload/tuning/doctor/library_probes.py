@@ -88,7 +88,7 @@ def dgl(gpu: int | None) -> Iterator[Facts]:
 def pyav() -> Iterator[Facts]:
     yield (found := locate("av"))
     if found["installed"]:
-        import_module("lightning_fastload.video.pyav")
+        import_module("lightning_fastload.video.decoding.pyav")
 
 
 def backend_modules(backends: list[tuple[str, str]]) -> Iterator[Facts]:

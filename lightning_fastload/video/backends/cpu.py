@@ -1,9 +1,9 @@
 """PyAV in our workers."""
 
 from lightning_fastload.image.backends.cpu import CpuBackend as ImageCpuBackend
-from lightning_fastload.runtime.prefetch import Prefetcher
+from lightning_fastload.runtime.executors.prefetch import Prefetcher
 from lightning_fastload.video.backends.base import VideoBackend
-from lightning_fastload.video.render import ClipRenderer
+from lightning_fastload.video.backends.cpu_renderer import ClipRenderer
 
 
 class CpuBackend(VideoBackend, ImageCpuBackend):

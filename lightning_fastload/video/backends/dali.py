@@ -9,14 +9,14 @@ from lightning_fastload.core.plan import PlannedBatch
 from lightning_fastload.core.spans import PhaseTimer, Span
 from lightning_fastload.image.backends import dali as images
 from lightning_fastload.runtime.backend import Produced
+from lightning_fastload.runtime.executors.prefetch import Prefetcher
 from lightning_fastload.runtime.job import Job, produce
-from lightning_fastload.runtime.prefetch import Prefetcher
 from lightning_fastload.runtime.settings import Settings
 from lightning_fastload.video.backends.base import VideoBackend
+from lightning_fastload.video.backends.dali_packer import ClipPacker, PackedClips
 from lightning_fastload.video.backends.dali_pipeline import define_pipeline, pipeline_inputs
-from lightning_fastload.video.packing import ClipPacker, PackedClips
+from lightning_fastload.video.decoding.timeline import Traits
 from lightning_fastload.video.task import VideoTask
-from lightning_fastload.video.timeline import Traits
 
 _CPU_CODECS = ("vp8", "vp9", "mjpeg")
 _GPU_CODECS = ("h264", "hevc", "av1", "vp8", "vp9", "mpeg4")

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from lightning_fastload.video.colour import BT601, BT709, LUMA_WEIGHTS, to_luma_and_chroma
-from lightning_fastload.video.pyav import av
+from lightning_fastload.video.decoding.colour import BT601, BT709, LUMA_WEIGHTS, to_luma_and_chroma
+from lightning_fastload.video.decoding.pyav import av
 
 
 def video_decoder(dali: Any) -> Any:

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from lightning_fastload.image.backends.dali_pipeline import pipeline_inputs as crop_inputs
-from lightning_fastload.image.recipe import ImageRecipe
 from lightning_fastload.video.backends.dali_decoder import colour_correction, video_decoder
-from lightning_fastload.video.packing import PackedClips
+from lightning_fastload.video.backends.dali_packer import PackedClips
+from lightning_fastload.vision.timm_recipe import ImageRecipe
 
 
 def define_pipeline(dali: Any, recipe: ImageRecipe, *, gpu: bool, pads: bool, **options: Any) -> Any:

@@ -1,0 +1,1 @@
+"""From a sampled neighbourhood to the batch that a step receives."""

@@ -1,0 +1,1 @@
+"""Drawing neighbours and gathering their rows, on the host and on a device."""

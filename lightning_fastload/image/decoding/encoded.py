@@ -1,0 +1,133 @@
+"""An image file in memory: its size from the header, and its pixels by way of Pillow."""
+
+import io
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image, ImageFile, UnidentifiedImageError
+
+from lightning_fastload.core.errors import BadFileError
+from lightning_fastload.image.decoding.jpeg.header import JpegHeader, Marks, exif_orientation, parse_jpeg_header
+
+MOST_PIXELS = 500_000_000
+
+# Not every format that Pillow knows: some start other programs, and some would take any bytes for an image.
+_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "PPM", "AVIF", "JPEG2000")
+SUFFIXES = frozenset(
+    {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".tif", ".tiff", ".gif", ".avif", ".jp2"}
+    | {".ppm", ".pgm", ".pbm", ".pnm"}
+)
+
+_UPRIGHT = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+
+
+class EncodedImage(NamedTuple):
+    path: str
+    data: bytes
+    stored_size: tuple[int, int]
+    """Width and height, before the orientation is applied."""
+    orientation: int
+    jpeg: JpegHeader | None
+    """Set if fast decoders can take the file."""
+    marks: Marks | None = None
+    """Set if a cache has turned `data` into a marked file."""
+    pixels: np.ndarray | None = None
+    """A cache's (H, W, 3) pixels, in place of `data`."""
+
+    @classmethod
+    def inspect(cls, path: str, data: bytes, exif: bool = True) -> "EncodedImage":
+        """Read the header, whatever the file's suffix. Raises `BadFileError`."""
+        if not data:
+            raise BadFileError(path, "the file is empty")
+        jpeg = parse_jpeg_header(data)
+        if jpeg is None:
+            with _opened(path, data) as image:
+                size, orientation = image.size, exif_orientation(image.info.get("exif") or b"")
+        else:
+            size, orientation = (jpeg.width, jpeg.height), jpeg.orientation
+        if size[0] * size[1] > MOST_PIXELS:
+            raise BadFileError(path, f"it has {size[0]:,} x {size[1]:,} pixels, and the limit is {MOST_PIXELS:,}")
+        return cls(path, data, size, orientation if exif else 1, jpeg)
+
+    @property
+    def size(self) -> tuple[int, int]:
+        """The upright width and height."""
+        return self.stored_size[::-1] if self.orientation >= 5 else self.stored_size
+
+    def stored_pixels(self) -> Image.Image:
+        """Decode to RGB. Raises `BadFileError`."""
+        if self.pixels is not None:
+            return Image.fromarray(self.pixels)
+        with _opened(self.path, self.data if self.marks is None else self.marks.unmark(self.data)) as image:
+            image.load()
+            if image.size != self.stored_size:
+                raise ValueError(f"its header says {self.stored_size}, but it decodes to {image.size}")
+            return _to_rgb(image)
+
+    def stored_array(self) -> np.ndarray:
+        return np.asarray(self.stored_pixels()) if self.pixels is None else self.pixels
+
+    def upright_pixels(self) -> Image.Image:
+        image = self.stored_pixels()
+        image.info.pop("exif", None)  # A user's transform must not turn it a second time.
+        return image if self.orientation == 1 else image.transpose(_UPRIGHT[self.orientation])
+
+
+@contextmanager
+def our_pixel_limit() -> Iterator[None]:
+    """Pillow's own limit is below what some cameras write."""
+    theirs, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, MOST_PIXELS
+    try:
+        yield
+    finally:
+        Image.MAX_IMAGE_PIXELS = theirs
+
+
+@contextmanager
+def _opened(path: str, data: bytes) -> Iterator[Image.Image]:
+    # Scripts often set this, but only the training process would then accept half a file.
+    lenient, ImageFile.LOAD_TRUNCATED_IMAGES = ImageFile.LOAD_TRUNCATED_IMAGES, False
+    try:
+        with our_pixel_limit(), warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # They concern metadata that we do not use, and name no file.
+            yield Image.open(io.BytesIO(data), formats=_available_formats())
+    except UnidentifiedImageError as error:
+        raise BadFileError(path, "it is not an image, or of a kind that Pillow cannot read") from error
+    except Image.DecompressionBombError as error:
+        raise BadFileError(path, f"it has more than the limit of {MOST_PIXELS:,} pixels") from error
+    except MemoryError:
+        raise
+    except Exception as error:  # Pillow's plugins raise nearly every built-in type for damaged input.
+        raise BadFileError(path, str(error) or type(error).__name__) from error
+    finally:
+        ImageFile.LOAD_TRUNCATED_IMAGES = lenient
+
+
+@cache
+def _available_formats() -> list[str]:
+    Image.init()
+    return [name for name in _FORMATS if name in Image.OPEN]
+
+
+def _to_rgb(image: Image.Image) -> Image.Image:
+    if image.mode.startswith("I"):
+        # Pillow's own conversion would clip 16-bit values at 255.
+        values = np.asarray(image).clip(0, 65535)
+        bytes_in_int32 = (image.format, image.mode) == ("TIFF", "I") and values.max() <= 255
+        image = Image.fromarray((values if bytes_in_int32 else values >> 8).astype(np.uint8))
+    elif image.mode == "F":
+        values = np.nan_to_num(np.asarray(image))
+        image = Image.fromarray((values * (255 if values.max() <= 1 else 1)).round().clip(0, 255).astype(np.uint8))
+    return image if image.mode == "RGB" else image.convert("RGB")

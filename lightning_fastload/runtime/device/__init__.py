@@ -1,0 +1,1 @@
+"""Which device a rank feeds, and how batches get there."""

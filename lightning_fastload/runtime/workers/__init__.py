@@ -1,0 +1,1 @@
+"""Our worker processes, and the memory that they share with the trainer."""

@@ -1,0 +1,1 @@
+"""From a container to chosen frames, with PyAV."""

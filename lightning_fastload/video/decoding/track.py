@@ -1,0 +1,132 @@
+"""The video track of one file, as numbered packets."""
+
+import io
+import os
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from typing import Any
+
+from lightning_fastload.core.errors import BadFileError
+from lightning_fastload.sources.files import Files, LocalFiles, Selection
+from lightning_fastload.sources.storage import LOCAL, resolve
+from lightning_fastload.video.decoding.pyav import LENIENT_METADATA, av
+from lightning_fastload.video.decoding.timeline import Keyframe, Traits
+
+# FFmpeg goes by content, and would follow a playlist that is named like a video to other files and hosts.
+_CONTAINERS = {"format_whitelist": "mov,matroska,avi,mpegts,mpeg,mpegvideo,flv,asf,ogg"}
+# Opening normally decodes frames to learn what these containers' headers state anyway.
+_SELF_DESCRIBING = ("mov", "matroska")
+_HEADER_ONLY = {"codec_whitelist": "none", "probesize": "32"}
+_PACKETS_WORTH_A_SEEK = 32
+_HEAD_BYTES = 128
+
+
+class Track:
+    """The first video track. A local file is read only where needed, any other as a whole.
+
+    Args:
+        traits: From an earlier probe. They make opening quicker.
+    """
+
+    def __init__(self, files: Files, video: int, traits: Traits | None = None) -> None:
+        self.path = files.path(video)
+        self._content = None if _is_local(files) else files.read(video)
+        self.head = LOCAL.read(self.path, 0, _HEAD_BYTES) if self._content is None else self._content[:_HEAD_BYTES]
+        if not self.head:
+            raise BadFileError(self.path, "the file is empty")
+        self.container: Any = None
+        self._packets: Iterator[Any] = iter(())
+        self.reopen(traits)
+
+    def reopen(self, traits: Traits | None = None) -> None:
+        """Go back to the first packet, with a new decoder."""
+        self.close()
+        quick = traits is not None and traits.container in _SELF_DESCRIBING
+        try:
+            self.container = av.open(
+                _on_disk(self.path) if self._content is None else io.BytesIO(self._content),
+                format=traits.container if traits is not None and quick else None,
+                container_options=_CONTAINERS | (_HEADER_ONLY if quick else {}),
+                **LENIENT_METADATA,
+            )
+        except (av.FFmpegError, ValueError) as error:
+            raise BadFileError(self.path, "it is truncated, corrupt or not in a known video format") from error
+        self.format = self.container.format.name.partition(",")[0]
+        self.stream = self._first_video()
+        for other in self.container.streams:
+            if other is not self.stream and hasattr(av.stream, "Discard"):  # Only saves time, and is new in PyAV 18.
+                other.discard = av.stream.Discard.all
+        self.decoder = self.stream.codec_context
+        self.decoder.thread_count = 1
+        self.codec = self.decoder.codec.canonical_name
+        if self.codec == "hevc":  # The others flag a frame whose damage they have concealed.
+            self.decoder.options = {"err_detect": "explode"}
+        self._traits, self._next, self._packets = traits, 0, self._demux()
+
+    def packets(self, start: Keyframe | None = None) -> Iterator[tuple[int, Any]]:
+        """Each packet and its number, from a keyframe on."""
+        first = 0 if start is None else start.packet
+        if start is not None and not 0 <= first - self._next < _PACKETS_WORTH_A_SEEK:
+            if (packet := self._seek(start)) is None:
+                self.reopen(self._traits)
+            else:
+                self._next = first + 1
+                yield first, packet
+        for packet in self._packets:
+            self._next += 1
+            if self._next > first:
+                yield self._next - 1, packet
+
+    def place_of(self, packet: Any) -> tuple[int, int]:
+        """A packet's timestamp, of the kind that this container seeks by, and its position."""
+        timestamp = packet.pts if self.format in _SELF_DESCRIBING else packet.dts
+        return timestamp or 0, -1 if packet.pos is None else packet.pos
+
+    def close(self) -> None:
+        if self.container is not None:
+            self._packets = iter(())  # The generator refers to us, and would keep the decoder's frames in a cycle.
+            self.container.close()
+
+    def _first_video(self) -> Any:
+        cover_art = av.stream.Disposition.attached_pic
+        stream = next((each for each in self.container.streams.video if not each.disposition & cover_art), None)
+        if stream is None or stream.codec_context is None:
+            self.close()
+            raise BadFileError(self.path, "it has no video track" if stream is None else "its video codec is unknown")
+        return stream
+
+    def _demux(self) -> Iterator[Any]:
+        with suppress(IndexError):  # PyAV raises it at the end of a file in which a further stream has turned up.
+            yield from (packet for packet in self.container.demux(self.stream) if packet.size)
+
+    def _seek(self, keyframe: Keyframe) -> Any:
+        """The keyframe's packet, or None if the container's own index is missing or wrong."""
+        with suppress(av.FFmpegError):
+            self.container.seek(keyframe.timestamp, stream=self.stream)
+            self._packets = self._demux()
+            for packet in self._packets:
+                timestamp, position = self.place_of(packet)
+                if (timestamp, position) == (keyframe.timestamp, keyframe.position):
+                    return packet if position >= 0 else None
+                if position > keyframe.position:
+                    break
+        return None
+
+
+@contextmanager
+def open_track(files: Files, video: int, traits: Traits | None = None) -> Iterator[Track]:
+    """Within the block, FFmpeg's errors become errors that name the file."""
+    with closing(Track(files, video, traits)) as track:
+        try:
+            yield track
+        except av.FFmpegError as error:
+            raise BadFileError(track.path, f"its video track is corrupt ({error.strerror})") from error
+
+
+def _is_local(files: Files) -> bool:
+    return _is_local(files.whole) if isinstance(files, Selection) else isinstance(files, LocalFiles)
+
+
+def _on_disk(path: str) -> str:
+    """A manifest may compose a name's accents otherwise than the file system does."""
+    return path if os.path.lexists(path) else resolve(path)[1]

@@ -1,0 +1,145 @@
+"""What the DataModules for images and for videos share: labelled files, a recipe, and weighted sampling."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import asdict
+from functools import cached_property
+from pathlib import Path
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+
+from lightning_fastload.core.checks import check_choice, check_int, check_number
+from lightning_fastload.core.errors import ConfigError
+from lightning_fastload.core.weights import balanced_weights, checked_weights, describe_weights
+from lightning_fastload.image.task import ImageTask
+from lightning_fastload.runtime.lightning.datamodule import BaseDataModule
+from lightning_fastload.runtime.skips import SkipLedger
+from lightning_fastload.sources.catalog import UNLABELLED
+from lightning_fastload.sources.lazy_catalog import LazyCatalog
+from lightning_fastload.sources.manifest import Manifest
+from lightning_fastload.vision.timm_recipe import ImageRecipe
+
+# Not os.PathLike, for which LightningCLI would turn any mapping or list into its text.
+Source = str | Path | Manifest | list[str]
+
+
+class RecipeDataModule(BaseDataModule):
+    """Files from class folders, manifests or tar shards, whose pixels go through an `ImageRecipe`.
+
+    Args:
+        source: A folder, a manifest or tar shards, local or by URL; or a mapping from "train", "val", "test" and
+            "predict" to one each.
+        recipe: Crop, augmentation and normalisation. By default `ImageRecipe()`.
+        val_split: The share of each class that is held out for validation, if the source has no such split.
+        classes: The class names in index order. By default sorted, as torchvision does it.
+        on_error: "raise" stops at an unreadable file. "skip" replaces it in training and leaves it out of evaluation.
+        max_skip_fraction: The share of a pass that may be skipped before the run stops. By default 5%, or 10 files.
+        sample_weights: "balanced", or one weight per training sample. Each epoch then draws with replacement.
+        repeats: Repeated augmentation: each drawn training sample is used this often. The epoch keeps its length.
+    """
+
+    sample_column = "path"
+    suffixes: ClassVar[Collection[str]]
+    """Of the files that are samples."""
+
+    def __init__(
+        self,
+        source: Source | Mapping[str, Source],
+        *,
+        recipe: ImageRecipe | None = None,
+        val_split: float | None = None,
+        classes: Sequence[str] | None = None,
+        on_error: Literal["raise", "skip"] = "raise",
+        max_skip_fraction: float | None = None,
+        sample_weights: Literal["balanced"] | Sequence[float] | np.ndarray | None = None,
+        repeats: int = 1,
+        **options: Any,
+    ) -> None:
+        super().__init__(**options)
+        self.source = source
+        self.recipe = ImageRecipe() if recipe is None else recipe
+        if not isinstance(self.recipe, ImageRecipe):
+            hint = " A callable goes into transform=." if self.kind == "image" else ""
+            raise ConfigError(f"recipe must be an ImageRecipe, not {recipe!r}.{hint}")
+        self.val_split = None if val_split is None else check_number("val_split", val_split, 0, 1, exclusive=True)
+        self.on_error = check_choice("on_error", on_error, ("raise", "skip"))
+        if max_skip_fraction is not None:
+            check_number("max_skip_fraction", max_skip_fraction, 0, 1)
+            if on_error != "skip":
+                raise ConfigError('max_skip_fraction has no effect without on_error="skip".')
+        self.max_skip_fraction = max_skip_fraction
+        if isinstance(sample_weights, str):
+            check_choice("sample_weights, unless it is an array,", sample_weights, ("balanced",))
+        self.sample_weights = sample_weights
+        self.repeats = check_int("repeats", repeats, 1)
+        self._index = LazyCatalog(source, self.suffixes, classes, self.val_split, self._count_as_setup)
+
+    @property
+    def classes(self) -> list[str]:
+        return list(self._index.catalog.classes)
+
+    @property
+    def num_classes(self) -> int:
+        return len(self._index.catalog.classes)
+
+    @property
+    def target_kind(self) -> str:
+        return self._index.catalog.target_kind
+
+    def sample_names(self, split: str, ids: np.ndarray) -> list[str]:
+        return [self._index.catalog.splits[split].files.path(index) for index in ids.tolist()]
+
+    @cached_property
+    def _weights(self) -> np.ndarray | None:
+        if self.sample_weights is None:
+            return None
+        targets = self._index.catalog.splits["train"].targets
+        if not isinstance(self.sample_weights, str):
+            return checked_weights(self.sample_weights, len(targets))
+        if targets.ndim > 1 or (targets == UNLABELLED).any():
+            raise ConfigError("sample_weights='balanced' needs exactly one class per sample. Pass an array instead.")
+        return balanced_weights(targets)
+
+    @cached_property
+    def _cumulative_weights(self) -> np.ndarray | None:
+        return None if self._weights is None else np.cumsum(self._weights)
+
+    def find_splits(self) -> Collection[str]:
+        return self._index.catalog.splits.keys()
+
+    def make_task(self, split: str) -> ImageTask:
+        samples, training = self._index.catalog.splits[split], split == "train"
+        if training and self.recipe.mixes and samples.targets.ndim == 1 and (samples.targets == UNLABELLED).any():
+            raise ConfigError("mixup and cutmix mix the targets too, but the train split has unlabelled samples.")
+        skips = self.on_error == "skip"
+        weights = self._cumulative_weights if training and skips else None
+        return ImageTask(samples, self.recipe, training, self.num_classes, skips, cumulative_weights=weights)
+
+    def makes_own_batches(self) -> bool:
+        return True
+
+    def changeable_options(self) -> object:
+        return self.recipe
+
+    def fingerprint_of(self, split: str) -> str:
+        return self._index.catalog.splits[split].fingerprint
+
+    def _sampling(self) -> dict[str, Any]:
+        return {"weights": self._weights, "repeats": self.repeats}
+
+    def describe_experiment(self) -> dict[str, Any]:
+        recipe = {f"recipe.{name}": str(value) for name, value in asdict(self.recipe).items()}
+        return {"sample_weights": describe_weights(self._weights), "repeats": self.repeats} | recipe
+
+    def adopt_classes(self, classes: list[str], target_kind: str) -> bool:
+        return self._index.adopt_classes(classes, target_kind, predicting=self._feeds.keys() == {"predict"})
+
+    def add_split(self, split: str) -> bool:
+        return split == "predict" and self._index.predict_on_everything()
+
+    def skip_ledger(self, split: str) -> SkipLedger:
+        return SkipLedger(split, self.max_skip_fraction)
+
+    def missing_split_hint(self, split: str) -> str:
+        folder = {"val": "Add a val/ folder or pass val_split=. ", "test": "Add a test/ folder. "}.get(split, "")
+        return f'{folder}A mapping such as {{"{split}": path}} names the source of a split.'

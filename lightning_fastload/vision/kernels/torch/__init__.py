@@ -1,0 +1,1 @@
+"""The steps on a whole batch, on any device."""
