@@ -9,10 +9,9 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
-from lightning_fastload.core.plan import Plan
 from lightning_fastload.image.decoding.encoded import SUFFIXES
 from lightning_fastload.image.scan import ImageScanner
-from lightning_fastload.runtime.executors.prefetch import Prefetcher
+from lightning_fastload.runtime.executors.once import produce_all
 from lightning_fastload.runtime.host import limits
 from lightning_fastload.runtime.job import Producer
 from lightning_fastload.runtime.settings import Settings
@@ -59,8 +58,7 @@ def _scan(catalog: Catalog, scanner: Callable[[Files], Producer], per_job: int, 
     total = sum(map(len, catalog.splits.values()))
     with closing(Settings.for_host(workers)) as settings, tqdm(total=total, unit="file", leave=False) as progress:
         for split in catalog.splits.values():
-            batches = Plan(len(split), per_job).batches(0)
-            for planned, findings, _ in Prefetcher(scanner(split.files), settings).run(batches):
+            for planned, findings, _ in produce_all(scanner(split.files), len(split), per_job, settings):
                 progress.update(len(planned))
                 yield findings
 

@@ -14,8 +14,7 @@ from numpy.typing import NDArray
 from lightning_fastload.cache.indexes import Entry, IndexCache
 from lightning_fastload.core.errors import BadFileError
 from lightning_fastload.core.log import log
-from lightning_fastload.core.plan import Plan
-from lightning_fastload.runtime.executors.prefetch import Prefetcher
+from lightning_fastload.runtime.executors.once import produce_all
 from lightning_fastload.runtime.settings import Settings
 from lightning_fastload.sources.files import CONCURRENT_READS, Files, Selection
 from lightning_fastload.sources.storage import UNKNOWN, shared_folder, stamp_of
@@ -81,8 +80,8 @@ def _probe(files: Files, videos: NDArray[np.int64], settings: Settings) -> dict[
             settings = stack.enter_context(closing(Settings.for_host(settings.workers * settings.local_ranks)))
         per_job = min(_MOST_VIDEOS_PER_JOB, 1 + len(videos) // (4 * max(1, settings.workers)))
         reported = monotonic()
-        prefetcher = Prefetcher(Prober(Selection(files, videos)), settings)
-        for _, part, _ in stack.enter_context(closing(prefetcher.run(Plan(len(videos), per_job).batches(0)))):
+        parts = produce_all(Prober(Selection(files, videos)), len(videos), per_job, settings)
+        for _, part, _ in stack.enter_context(closing(parts)):
             results += part
             if monotonic() - reported > _REPORT_EVERY_S:
                 log.info("Probed %s of %s videos. The result is cached.", f"{len(results):,}", f"{len(videos):,}")

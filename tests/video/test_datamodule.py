@@ -83,10 +83,8 @@ def test_videos_are_probed_once_and_again_only_when_they_change(tmp_path, probed
 def test_of_a_nodes_ranks_one_probes_for_all_with_all_their_workers(twenty_frames, tmp_path, monkeypatch):
     for number in range(17):
         (tmp_path / f"{number}.webm").symlink_to(twenty_frames / "a.webm")
-    files, pools, real = open_catalog(tmp_path, suffixes=[".webm"]).splits["train"].files, [], index.Prefetcher
-    monkeypatch.setattr(
-        index, "Prefetcher", lambda job, settings: pools.append(settings.workers) or real(job, settings)
-    )
+    files, pools, real = open_catalog(tmp_path, suffixes=[".webm"]).splits["train"].files, [], index.produce_all
+    monkeypatch.setattr(index, "produce_all", lambda *job: pools.append(job[-1].workers) or real(*job))
     with ThreadPoolExecutor(2) as ranks:
         results = ranks.map(index.probe_split, [files] * 2, [replace(Settings.for_host(1), local_ranks=2)] * 2)
     assert ([len(result.readable) for result in results], pools) == ([17, 17], [2])

@@ -7,10 +7,10 @@ from typing import NamedTuple
 from tqdm import tqdm
 
 from lightning_fastload.core.errors import BadFileError
-from lightning_fastload.core.plan import Plan, PlannedBatch
+from lightning_fastload.core.plan import PlannedBatch
 from lightning_fastload.image.cache.options import ImageCache
 from lightning_fastload.image.task import ImageTask
-from lightning_fastload.runtime.executors.prefetch import Prefetcher
+from lightning_fastload.runtime.executors.once import produce_all
 from lightning_fastload.runtime.host.limits import usable_cores
 from lightning_fastload.runtime.job import Job
 from lightning_fastload.runtime.settings import Settings
@@ -53,7 +53,7 @@ def fill_caches(
 
 def _fill(filler: _Filler, samples: int, settings: Settings, bar: tqdm) -> Filling:
     bad, warning = [], None
-    with closing(Prefetcher(filler, settings).run(Plan(samples, _FILES_PER_JOB).batches(0))) as results:
+    with closing(produce_all(filler, samples, _FILES_PER_JOB, settings)) as results:
         for planned, (errors, warning), _ in results:
             bar.update(len(planned))
             bad += errors
