@@ -3,7 +3,7 @@
 All host times are `time.perf_counter()` values, which processes on one machine share.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from time import perf_counter, thread_time
 from typing import Any, NamedTuple
@@ -75,5 +75,7 @@ class Telemetry:
     """One-off cost of indexing the split and starting its backend."""
     worker_pids: Callable[[], Sequence[int]] = tuple
     """The worker processes alive now. Empty when the producers are threads."""
+    advice: Mapping[str, str] = field(default_factory=dict)
+    """What helps with this kind of data, by the cause of a wait."""
     listeners: list[Callable[[BatchTrace], None]] = field(default_factory=list)
     """Called on the iterating thread, just before each batch is handed over."""

@@ -12,6 +12,7 @@ from lightning_fastload.core.checks import check_int
 from lightning_fastload.core.errors import ConfigError
 from lightning_fastload.core.splits import by_split
 from lightning_fastload.core.weights import checked_weights, describe_weights
+from lightning_fastload.dataset.advice import ADVICE
 from lightning_fastload.dataset.task import DatasetTask
 from lightning_fastload.runtime.lightning.datamodule import BaseDataModule
 
@@ -36,6 +37,7 @@ class DatasetDataModule(BaseDataModule):
     """
 
     kind = "dataset"
+    advice = ADVICE
 
     def __init__(
         self,

@@ -12,6 +12,7 @@ import torch
 from lightning_fastload.core.checks import check_choice, check_flag, check_int
 from lightning_fastload.core.errors import ConfigError, DataError
 from lightning_fastload.core.splits import SPLITS, by_split
+from lightning_fastload.graph.advice import ADVICE
 from lightning_fastload.graph.dgl_import import DglFirst
 from lightning_fastload.graph.layerwise import WholeGraph
 from lightning_fastload.graph.options import (
@@ -75,6 +76,7 @@ class GraphDataModule(BaseDataModule):
     """
 
     kind = "graph"
+    advice = ADVICE
     sample_column = "node"
 
     def __init__(

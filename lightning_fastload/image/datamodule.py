@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from lightning_fastload.core.errors import ConfigError, FastloadWarning
+from lightning_fastload.image.advice import ADVICE
 from lightning_fastload.image.cache.fill import Filling, fill_caches
 from lightning_fastload.image.cache.options import ImageCache
 from lightning_fastload.image.decoding.encoded import SUFFIXES
@@ -44,6 +45,7 @@ class ImageDataModule(RecipeDataModule):
     """
 
     kind = "image"
+    advice = ADVICE
     suffixes = SUFFIXES
 
     def __init__(

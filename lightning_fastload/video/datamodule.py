@@ -9,6 +9,7 @@ from lightning_fastload.core.checks import check_int
 from lightning_fastload.core.errors import BadFileError, DataError
 from lightning_fastload.runtime.skips import SkipLedger
 from lightning_fastload.sources.files import Files
+from lightning_fastload.video.advice import ADVICE
 from lightning_fastload.video.clips import Clips
 from lightning_fastload.video.index import probe_split
 from lightning_fastload.video.source import SUFFIXES
@@ -36,6 +37,7 @@ class VideoDataModule(RecipeDataModule):
     """
 
     kind = "video"
+    advice = ADVICE
     suffixes = SUFFIXES
 
     def __init__(
@@ -54,6 +56,10 @@ class VideoDataModule(RecipeDataModule):
         self.stride = check_int("stride", stride, 1)
         self.eval_clips = check_int("eval_clips", eval_clips, 1)
         self._probes: dict[Files, Probed] = {}
+
+    @property
+    def views_per_sample(self) -> int:
+        return self.eval_clips
 
     def make_task(self, split: str) -> VideoTask:
         common = super().make_task(split)

@@ -1,7 +1,7 @@
 """What each kind of data tells the base DataModule."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Sized
+from collections.abc import Collection, Mapping, Sized
 from typing import Any, ClassVar
 
 import numpy as np
@@ -15,6 +15,8 @@ class DataKind(ABC):
     """The section of the backend registry that this DataModule chooses from."""
     sample_column = "id"
     """What `sample_names` gives, as the heading of a table's column."""
+    advice: ClassVar[Mapping[str, str]] = {}
+    """What the monitor tells users of this kind of data, by the cause of a wait."""
 
     @property
     def splits(self) -> list[str]:
@@ -30,6 +32,11 @@ class DataKind(ABC):
     def target_kind(self) -> str:
         """One of "class", "multilabel" and "regression"."""
         return "class"
+
+    @property
+    def views_per_sample(self) -> int:
+        """How many rows of evaluation share one id. Their scores are averaged."""
+        return 1
 
     def sample_names(self, split: str, ids: np.ndarray) -> list[str]:
         """What users know the samples with these ids by."""

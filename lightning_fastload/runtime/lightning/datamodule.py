@@ -201,6 +201,7 @@ class BaseDataModule(CommonOptions, DataKind):
         trainer = self._running_trainer()
         recurring = split in ("train", "val") and (trainer is None or trainer.state.fn == "fit")
         feed = Feed(name, backend, self.skip_ledger(split), recurring)
+        feed.telemetry.advice = self.advice
         try:
             feed.start()
         except BaseException:

@@ -1,0 +1,3 @@
+"""What the monitor advises for this kind of data."""
+
+ADVICE: dict[str, str] = {}
