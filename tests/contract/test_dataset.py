@@ -1,7 +1,7 @@
 import pytest
 
 from lightning_fastload import DatasetDataModule
-from tests.contract.suite import LoaderContract
+from lightning_fastload.testing import LoaderContract
 from tests.support.datasets import Noisy
 
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from tests.contract.suite import LoaderContract
+from lightning_fastload.testing import LoaderContract
 from tests.graph.samples import BACKENDS, FORMATS, data_of, seeds_of, small_graph
 
 

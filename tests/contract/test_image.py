@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from lightning_fastload import FastloadError, ImageDataModule, ImageRecipe
-from tests.contract.suite import LoaderContract, live_children
+from lightning_fastload.testing import LoaderContract, live_children
 from tests.support.images import IMAGE_BACKENDS, grey_level_errors, joined, load_all, write_photos
 
 FULL = {"auto_augment": "rand-m9-mstd0.5-inc1", "train_interpolation": "random", "re_prob": 0.5, "re_mode": "pixel"}

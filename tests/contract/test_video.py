@@ -6,7 +6,7 @@ import torch
 from PIL import Image
 
 from lightning_fastload import ImageRecipe, VideoDataModule
-from tests.contract.suite import LoaderContract
+from lightning_fastload.testing import LoaderContract
 from tests.contract.test_image import AUGMENTATIONS, GEOMETRIES
 from tests.support.images import grey_level_errors, joined
 from tests.support.images import load_all as load_images
