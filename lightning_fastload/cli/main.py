@@ -9,7 +9,7 @@ from lightning_fastload.core.errors import FastloadError
 
 # Name: (module with `main(command, arguments) -> int`, summary).
 _COMMANDS = {
-    "demo": ("demo", "train on generated data with each backend and compare them"),
+    "demo": ("demo.command", "train on generated data with each backend and compare them"),
     "fit": ("lightning", "train from a LightningCLI config"),
     "validate": ("lightning", "run validation from a LightningCLI config"),
     "test": ("lightning", "run the test split from a LightningCLI config"),

@@ -1,0 +1,1 @@
+"""`fastload demo`: the command, and one module for each of its parts."""
