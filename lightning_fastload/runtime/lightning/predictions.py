@@ -29,7 +29,8 @@ class PredictionWriter(Callback):
 
     The first column names the sample. For classes, `label` and `score` follow, then `label_2`, `score_2` and so on.
     For several labels, `label` lists those above the threshold, separated by "|", and each class has a column
-    `score_<class>`. For regression each target has a column. The scores of a video's clips are averaged.
+    `score_<class>`. For regression each target has a column. The scores of one sample's views, such as a
+    video's clips, are averaged.
 
     Args:
         path: The file to write. It appears only once it is complete.
@@ -65,14 +66,14 @@ class PredictionWriter(Callback):
         data, loader = _data_and_loader(trainer)
         if loader.latest is None or loader.filler:
             return
-        # Where bad files were left out, or several clips share a video's id, the batch knows better than the plan.
+        # Where bad files were left out, or several views share a sample's id, the batch knows better than the plan.
         ids = (
             batch.ids.cpu().numpy() if isinstance(batch, Batch) and hasattr(batch, "ids") else loader.latest.planned.ids
         )
         logits = _checked_logits(outputs, len(ids), len(data.classes))
         if data.target_kind != "class":
             self._parts.append((ids, (logits.sigmoid() if data.target_kind == "multilabel" else logits).cpu().numpy()))
-        elif getattr(data, "eval_clips", 1) > 1:
+        elif data.views_per_sample > 1:
             self._parts.append((ids, logits.softmax(1).cpu().numpy()))  # The likeliest classes are the average's.
         else:
             self._parts.append((ids, *self._likeliest(logits.softmax(1))))
