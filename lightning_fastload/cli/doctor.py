@@ -5,8 +5,8 @@ import shutil
 import sys
 
 from lightning_fastload.core.checks import check_number
-from lightning_fastload.tuning.doctor.report import as_json, as_text
-from lightning_fastload.tuning.doctor.survey import DEFAULT_TIMEOUT_S, survey
+from lightning_fastload.doctor.report import as_json, as_text
+from lightning_fastload.doctor.survey import DEFAULT_TIMEOUT_S, survey
 
 _LONGEST_TIMEOUT_S = 86_400
 

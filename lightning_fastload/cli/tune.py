@@ -107,12 +107,12 @@ def _parse_as_fit(arguments: list[str]) -> _Unrun:
 
 
 def _from_path(path: str, arguments: list[str]) -> tuple[dict[str, Any], Any]:
-    name, init_args = detect_data(path)
+    class_path, init_args = detect_data(path)
     parser = ArgumentParser(prog="fastload tune PATH")
     parser.add_subclass_arguments(LightningDataModule, "data", fail_untyped=False)
-    detected = parser.parse_object({"data": {"class_path": f"lightning_fastload.{name}", "init_args": init_args}})
+    detected = parser.parse_object({"data": {"class_path": class_path, "init_args": init_args}})
     config = parser.parse_args(arguments, detected)
-    print(f"Loading {path} with {name}, without a model.")
+    print(f"Loading {path} with {class_path.rpartition('.')[2]}, without a model.")
     with plain_errors():
         return _as_plain(parser, config), parser.instantiate_classes(config).data
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from importlib.metadata import EntryPoint, entry_points
 from typing import Any
 
-from lightning_fastload.core.errors import BackendUnavailableError
+from lightning_fastload.core.errors import BackendUnavailableError, ConfigError
 
 
 class Entries:
@@ -17,21 +17,30 @@ class Entries:
     """
 
     def __init__(self, group: str, noun: str, built_in: Mapping[str, str]) -> None:
+        self.built_in = built_in
         self._group = f"lightning_fastload.{group}"
         self._noun = noun
-        self._built_in = built_in
 
     def names(self) -> list[str]:
-        return list(dict.fromkeys([*self._built_in, *(entry.name for entry in entry_points(group=self._group))]))
+        return list(dict.fromkeys([*self.built_in, *sorted(entry_points(group=self._group).names)]))
 
     def load(self, name: str) -> Any:
-        if name in self._built_in:
-            entry = EntryPoint(name, self._built_in[name], self._group)
-        else:
-            entry = entry_points(group=self._group)[name]
+        entry = self._find(name)
+        # Whatever another package raises means the same to the callers that go on without it.
+        failure = ImportError if entry.module.startswith("lightning_fastload.") else Exception
         try:
             return entry.load()
-        except ImportError as error:
+        except failure as error:
             raise BackendUnavailableError(
                 f"{self._noun} {name!r} ({entry.value}) cannot be imported: {error}"
             ) from error
+
+    def _find(self, name: str) -> EntryPoint:
+        if name in self.built_in:
+            return EntryPoint(name, self.built_in[name], self._group)
+        if name not in (added := entry_points(group=self._group)).names:
+            raise ConfigError(
+                f"{self._noun} {name!r} is unknown. There are: {', '.join(self.names())}. An installed package adds "
+                f"one with an entry point in the group {self._group}."
+            )
+        return added[name]

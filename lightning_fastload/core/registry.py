@@ -1,39 +1,52 @@
-"""Backend names, per kind of data, and the classes behind them.
+"""The kinds of data, and the backends of each.
 
-Another package adds a backend with an entry point in the group `lightning_fastload.<kind>_backends`.
+Another package adds a kind with an entry point in the group `lightning_fastload.kinds`, and a backend for any kind with
+one in `lightning_fastload.<kind>_backends`.
 """
 
+import warnings
+from collections.abc import Mapping
 from typing import Any
 
 from lightning_fastload.core.entries import Entries
-from lightning_fastload.core.errors import ConfigError
+from lightning_fastload.core.errors import BackendUnavailableError, ConfigError, FastloadError, FastloadWarning
+from lightning_fastload.core.kind import Kind
 
-_BUILT_IN = {
-    "image": {
-        "cpu": "cpu:CpuBackend",
-        "dali-cpu": "dali:DaliCpuBackend",
-        "dali-gpu": "dali:DaliGpuBackend",
-        "torch-gpu": "torch_gpu:TorchGpuBackend",
-        "pytorch": "pytorch:PytorchBackend",
-        "synthetic": "synthetic:SyntheticBackend",
-    },
-    "video": {
-        "cpu": "cpu:CpuBackend",
-        "dali-cpu": "dali:DaliCpuBackend",
-        "dali-gpu": "dali:DaliGpuBackend",
-    },
-    "graph": {
-        "cpu": "cpu:CpuBackend",
-        "dgl-cpu": "dgl:DglCpuBackend",
-        "dgl-gpu": "dgl:DglGpuBackend",
-        "dgl-uva": "dgl:DglUvaBackend",
-        "torch-gpu": "torch_gpu:TorchGpuBackend",
-    },
-    "dataset": {
-        "cpu": "cpu:CpuBackend",
-        "pytorch": "pytorch:PytorchBackend",
-    },
-}
+# A path is offered to the last first, so a kind that is a special case of another comes after it.
+KINDS = Entries(
+    "kinds", "Kind", {name: f"lightning_fastload.{name}.kind:KIND" for name in ("image", "video", "graph", "dataset")}
+)
+
+
+def load_kind(name: str) -> Kind:
+    kind = KINDS.load(name)
+    if not isinstance(kind, Kind):
+        raise BackendUnavailableError(f"The entry point of kind {name!r} names {kind!r}, which is not a Kind")
+    return kind
+
+
+def usable_kinds() -> dict[str, Kind]:
+    """All kinds but those of broken packages, which get a warning."""
+    kinds = {}
+    for name in KINDS.names():
+        try:
+            kinds[name] = load_kind(name)
+        except BackendUnavailableError as error:
+            warnings.warn(f"{error}. It is left out.", FastloadWarning, stacklevel=2)
+    return kinds
+
+
+def recognise(source: str, kinds: Mapping[str, Kind]) -> tuple[Kind, Mapping[str, Any]]:
+    """Which of `kinds` a path or URL holds, and its DataModule's further arguments."""
+    for name, kind in reversed(list(kinds.items())):
+        try:
+            if kind.recognise and (arguments := kind.recognise(source)) is not None:
+                return kind, arguments
+        except Exception as error:
+            if isinstance(error, FastloadError) or name in KINDS.built_in:
+                raise
+            warnings.warn(f"Kind {name!r} fails on {source}: {error!r}. It is left out.", FastloadWarning, stacklevel=2)
+    raise ConfigError(f"{source} holds none of these kinds of data: {', '.join(kinds)}.")
 
 
 def backend_names(kind: str) -> list[str]:
@@ -53,5 +66,5 @@ def load_backend(kind: str, name: str) -> Any:
 
 
 def _backends(kind: str) -> Entries:
-    built_in = {name: f"lightning_fastload.{kind}.backends.{target}" for name, target in _BUILT_IN[kind].items()}
-    return Entries(f"{kind}_backends", "Backend", built_in)
+    declared = {name: entry.target for name, entry in load_kind(kind).backends.items()}
+    return Entries(f"{kind}_backends", "Backend", declared)

@@ -20,7 +20,9 @@ _DISTURBING = 0.15
 
 
 @dataclass(frozen=True)
-class Machine:
+class MachineShare:
+    """What a sweep ran on."""
+
     device: str
     cores: int
     ranks: int = 1
@@ -32,9 +34,12 @@ class Machine:
         return f"{self.cores} core(s){share}, with batches on {self.device}"
 
 
+Machine = MachineShare
+
+
 @dataclass(frozen=True)
 class Tuning:
-    """`str()` gives the printed table and its reading."""
+    """`str()` gives the printed table and its conclusions."""
 
     given: Options
     """The DataModule's own settings, with every "auto" resolved."""
@@ -43,7 +48,7 @@ class Tuning:
     """Settings that cannot run here, and why."""
     untried: list[Options]
     """Those that the budget did not reach."""
-    machine: Machine
+    machine: MachineShare
 
     @property
     def best(self) -> dict[str, Any]:
@@ -68,9 +73,9 @@ class Tuning:
         write_config(Path(path).expanduser(), {}, self.best, self.machine)
 
     def __str__(self) -> str:
-        reading = (line for text in self._reading() for line in textwrap.wrap(text, _WIDTH, subsequent_indent="    "))
+        prose = [textwrap.fill(text, _WIDTH, subsequent_indent="    ") for text in self._conclusions()]
         title = f"Measured on {self.machine}. 'trainer' and 'workers' are CPU use: 100% is one core."
-        return "\n".join([title, "", *self._table(), "", *reading])
+        return "\n".join([title, "", *self._table(), "", *prose])
 
     @property
     def _chosen(self) -> Trial:
@@ -112,7 +117,7 @@ class Tuning:
         heading = "".join(f"  {title.center(width - 2, '-')}" for title, width in groups.items() if width)
         return [" " * sum(widths[:4]) + heading, *lines]
 
-    def _reading(self) -> Iterator[str]:
+    def _conclusions(self) -> Iterator[str]:
         knees = {"The loader alone": self.knee_alone, "With the step, it": self.knee if self._has_step else None}
         for subject, knee in knees.items():
             if knee is not None:
@@ -153,7 +158,7 @@ class _Dumper(yaml.SafeDumper):
         return super().represent_sequence(tag, sequence, all(isinstance(each, int | float) for each in sequence))
 
 
-def write_config(path: Path, config: Mapping[str, Any], settings: Mapping[str, Any], machine: Machine) -> None:
+def write_config(path: Path, config: Mapping[str, Any], settings: Mapping[str, Any], machine: MachineShare) -> None:
     """Write `config` with `settings` among its DataModule's arguments."""
     content = copy.deepcopy(dict(config))
     content.setdefault("data", {}).setdefault("init_args", {}).update(settings)

@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from pkgutil import resolve_name
 from time import perf_counter
 from typing import Any
 
@@ -15,7 +16,6 @@ from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.utilities.seed import isolate_rng
 from tqdm import tqdm
 
-import lightning_fastload
 from lightning_fastload.core import registry
 from lightning_fastload.core.checks import check_flag, check_int, check_number
 from lightning_fastload.core.errors import BackendUnavailableError, ConfigError
@@ -26,7 +26,7 @@ from lightning_fastload.runtime.lightning.ranks import is_distributed
 from lightning_fastload.tuning.cpu_use import LoaderThreads, OtherPrograms
 from lightning_fastload.tuning.detect import detect_data
 from lightning_fastload.tuning.loops import PlainLoop, TrainerLoop
-from lightning_fastload.tuning.result import Machine, Tuning
+from lightning_fastload.tuning.result import MachineShare, Tuning
 from lightning_fastload.tuning.search import OutOfTime, Search, Space
 from lightning_fastload.tuning.trial import FREE_BACKEND, Options, Run
 from lightning_fastload.tuning.window import Window
@@ -88,8 +88,8 @@ def tune_in_place(
     if is_distributed():
         raise ConfigError("tune() runs in one process. Call it outside the process group, with trainer= for the ranks.")
     if isinstance(data, str | os.PathLike):
-        name, arguments = detect_data(data)
-        data = getattr(lightning_fastload, name)(**arguments)
+        class_path, arguments = detect_data(data)
+        data = resolve_name(class_path)(**arguments)
     if not isinstance(data, BaseDataModule):
         raise ConfigError(
             f"tune needs a DataModule of lightning_fastload or a path, not a {type(data).__name__}. DatasetDataModule "
@@ -108,7 +108,7 @@ def tune_in_place(
                 search = Search(replace(space, workers=num_workers), measure, budget_s, perf_counter)
                 search.run()
     trials, failed = list(search.trials.values()), search.failed | ruled_out
-    machine = Machine(str(loop.device), space.cores, loop.ranks, others.cores_taken(space.cores))
+    machine = MachineShare(str(loop.device), space.cores, loop.ranks, others.cores_taken(space.cores))
     result = Tuning(space.given, trials, failed, search.untried, machine)
     if verbose:
         print(result)

@@ -115,7 +115,8 @@ def test_the_kind_of_data_is_detected(photos, graph, tmp_path):
     illustrated = shutil.copytree(graph, tmp_path / "illustrated")
     shutil.copy(next(photos.rglob("*.jpg")), illustrated)
     kinds = {photos: "Image", manifest: "Image", videos_like(photos): "Video", illustrated: "Graph"}
-    assert {path: detect_data(path)[0].removesuffix("DataModule") for path in kinds} == kinds
+    for path, kind in kinds.items():
+        assert detect_data(path)[0] == f"lightning_fastload.{kind}DataModule"
     assert "split" not in detect_data(graph)[1]
     assert detect_data(graph / "edges.csv")[1]["split"] == [0.8, 0.1, 0.1]
 

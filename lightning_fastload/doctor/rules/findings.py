@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from lightning_fastload.tuning.doctor.advice import Advice, major, other_torch
-from lightning_fastload.tuning.doctor.gpu_rules import device_problem, gpu_problem
-from lightning_fastload.tuning.doctor.library_rules import is_vendor_dali
-from lightning_fastload.tuning.doctor.machine import Machine
+from lightning_fastload.doctor.machine import Machine
+from lightning_fastload.doctor.rules.advice import Advice, major, other_torch
+from lightning_fastload.doctor.rules.gpu import device_problem, gpu_problem
+from lightning_fastload.doctor.rules.libraries import is_vendor_dali
 
 FEWEST_CORES_PER_GPU = 4
 SLOWEST_PINNED_GB_PER_S = 5.0

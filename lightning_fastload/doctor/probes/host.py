@@ -14,8 +14,8 @@ from pathlib import Path
 
 import psutil
 
+from lightning_fastload.doctor.machine import Host, Toolkit
 from lightning_fastload.runtime.host import limits, topology
-from lightning_fastload.tuning.doctor.machine import Host, Toolkit
 
 _NVIDIA_VENDOR = "0x10de"
 _DISPLAY_CLASS = "0x03"

@@ -12,8 +12,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from lightning_fastload.core.errors import BackendUnavailableError
-from lightning_fastload.core.registry import load_backend
-from lightning_fastload.tuning.doctor.isolation import Facts, describe
+from lightning_fastload.doctor.probes.isolation import Facts
 
 
 def locate(module: str) -> Facts:
@@ -89,15 +88,6 @@ def pyav() -> Iterator[Facts]:
     yield (found := locate("av"))
     if found["installed"]:
         import_module("lightning_fastload.video.decoding.pyav")
-
-
-def backend_modules(backends: list[tuple[str, str]]) -> Iterator[Facts]:
-    """Importing a backend shows whether all that it always needs, such as Lightning and Numba, is sound."""
-    for kind, name in backends:
-        try:
-            yield {f"{kind}/{name}": {"needs_gpu": bool(load_backend(kind, name).needs_gpu)}}
-        except Exception as error:
-            yield {f"{kind}/{name}": {"error": describe(error.__cause__ or error)}}
 
 
 def _device(gpu: int | None) -> str:

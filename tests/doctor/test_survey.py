@@ -9,12 +9,13 @@ import pytest
 import torch
 
 from lightning_fastload.cli.main import main
-from lightning_fastload.tuning.doctor import cuda_probes, library_probes
-from lightning_fastload.tuning.doctor.host import read_driver_version, read_host, read_toolkit
-from lightning_fastload.tuning.doctor.isolation import run_probe
-from lightning_fastload.tuning.doctor.machine import Dali, Dgl, Gpu, Toolkit
-from lightning_fastload.tuning.doctor.survey import merge_gpus, survey
-from tests.tuning.doctor.machines import LAPTOP, changed
+from lightning_fastload.doctor.machine import Dali, Dgl, Gpu, Toolkit
+from lightning_fastload.doctor.probes import cuda as cuda_probes
+from lightning_fastload.doctor.probes import libraries as library_probes
+from lightning_fastload.doctor.probes.host import read_driver_version, read_host, read_toolkit
+from lightning_fastload.doctor.probes.isolation import run_probe
+from lightning_fastload.doctor.survey import merge_gpus, survey
+from tests.doctor.machines import LAPTOP, changed
 
 RAISES = "raise OSError('libcudart.so.11: cannot open shared object file')"
 CRASHES = "import ctypes; ctypes.string_at(0)"

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import yaml
 
-PROJECT = Path(__file__).parents[3]
+PROJECT = Path(__file__).parents[2]
 DOCKERFILE = (PROJECT / "docker/Dockerfile").read_text()
 ARGUMENTS = dict(re.findall(r"^ARG (\w+)=(.*)", DOCKERFILE, re.MULTILINE))
 

@@ -4,12 +4,12 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 
-from lightning_fastload.core.registry import backend_names
-from lightning_fastload.tuning.doctor import cuda_probes, library_probes
-from lightning_fastload.tuning.doctor.backends import NEEDS
-from lightning_fastload.tuning.doctor.host import read_driver_version, read_host, read_toolkit
-from lightning_fastload.tuning.doctor.isolation import Facts, run_probe
-from lightning_fastload.tuning.doctor.machine import BackendModule, Dali, Dgl, Driver, Gpu, Library, Machine, Torch
+from lightning_fastload.doctor.machine import Dali, Dgl, Driver, Gpu, Library, Machine, Torch
+from lightning_fastload.doctor.probes import cuda as cuda_probes
+from lightning_fastload.doctor.probes import libraries as library_probes
+from lightning_fastload.doctor.probes.backends import survey_backends
+from lightning_fastload.doctor.probes.host import read_driver_version, read_host, read_toolkit
+from lightning_fastload.doctor.probes.isolation import Facts, run_probe
 
 DEFAULT_TIMEOUT_S = 120.0
 """Importing torch from a cold network file system can take a minute."""
@@ -18,10 +18,9 @@ DEFAULT_TIMEOUT_S = 120.0
 def survey(timeout_s: float = DEFAULT_TIMEOUT_S) -> Machine:
     """`timeout_s` bounds each probe."""
     host, run = read_host(), partial(run_probe, timeout_s=timeout_s)
-    backends = [(kind, name) for kind, ours in NEEDS.items() for name in dict.fromkeys([*ours, *backend_names(kind)])]
     with ThreadPoolExecutor(min(host.usable_cores, 4)) as pool:
+        modules = pool.submit(survey_backends, run)
         jobs = [
-            pool.submit(run, library_probes.backend_modules, backends),
             pool.submit(run, cuda_probes.driver),
             pool.submit(run, cuda_probes.torch_build),
             pool.submit(run, library_probes.torchvision, None),
@@ -29,7 +28,7 @@ def survey(timeout_s: float = DEFAULT_TIMEOUT_S) -> Machine:
             pool.submit(run, library_probes.dgl, None),
             pool.submit(run, library_probes.pyav),
         ]
-        modules, driver, torch, torchvision, dali, dgl, pyav = (job.result() for job in jobs)
+        driver, torch, torchvision, dali, dgl, pyav = (job.result() for job in jobs)
     # Alone, because it times copies.
     used = run(cuda_probes.torch_cuda) if (torch.get("cuda") or torch.get("hip")) and "error" not in torch else {}
     torch_gpus, gpu_error = used.pop("gpus", []), used.pop("error", None)
@@ -44,10 +43,7 @@ def survey(timeout_s: float = DEFAULT_TIMEOUT_S) -> Machine:
         dali=Dali(**dali),
         dgl=Dgl(**dgl),
         pyav=Library(**pyav),
-        modules=[
-            BackendModule(kind, name, **modules.get(f"{kind}/{name}", {"error": modules.get("error")}))
-            for kind, name in backends
-        ],
+        modules=modules.result(),
     )
     for gpu in machine.working_gpus[:1]:
         for name in ("torchvision", "dali", "dgl"):

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from time import perf_counter
 from typing import Any
 
+from lightning_fastload.doctor.probes.isolation import Facts, describe
+from lightning_fastload.doctor.probes.libraries import locate
 from lightning_fastload.runtime.host.topology import node_of_pci_device
-from lightning_fastload.tuning.doctor.isolation import Facts, describe
-from lightning_fastload.tuning.doctor.library_probes import locate
 
 _CAPABILITY_ATTRIBUTES = (75, 76)
 _COPY_BYTES = 64 << 20

@@ -2,9 +2,9 @@
 
 import re
 
+from lightning_fastload.doctor.machine import Machine
+from lightning_fastload.doctor.rules.advice import Advice, is_vendor_build, major, newer_driver, other_torch, release
 from lightning_fastload.runtime.dali_import import OLDEST_DALI
-from lightning_fastload.tuning.doctor.advice import Advice, is_vendor_build, major, newer_driver, other_torch, release
-from lightning_fastload.tuning.doctor.machine import Machine
 
 _DALI_PACKAGES = {12: "nvidia-dali-cuda120", 13: "nvidia-dali-cuda130"}
 _NPP_PACKAGES = {12: "nvidia-npp-cu12", 13: "nvidia-npp"}

@@ -2,17 +2,20 @@ import itertools
 import json
 from dataclasses import replace
 from pathlib import Path
+from typing import get_args
 
 import pytest
 
-from lightning_fastload.core import registry
-from lightning_fastload.tuning.doctor.backends import NEEDS
-from lightning_fastload.tuning.doctor.findings import findings
-from lightning_fastload.tuning.doctor.gpu_rules import has_kernels
-from lightning_fastload.tuning.doctor.machine import BackendModule, Dali, Dgl, Driver, Gpu, Library, Torch
-from lightning_fastload.tuning.doctor.report import as_json, as_text
-from tests.tuning.doctor.machines import A100, GIB, LAPTOP, SERVER, SHORT_OF_FILES, changed, unusable, verdicts
+from lightning_fastload.core.kind import Need
+from lightning_fastload.core.registry import load_kind
+from lightning_fastload.doctor.machine import BackendModule, Dali, Dgl, Driver, Gpu, Library, Torch
+from lightning_fastload.doctor.report import as_json, as_text
+from lightning_fastload.doctor.rules.backends import RULES
+from lightning_fastload.doctor.rules.findings import findings
+from lightning_fastload.doctor.rules.gpu import has_kernels
+from tests.doctor.machines import A100, GIB, LAPTOP, SERVER, SHORT_OF_FILES, changed, unusable, verdicts
 
+IMAGE, VIDEO = ({f"{kind}/{name}" for name in load_kind(kind).backends} for kind in ("image", "video"))
 ON_GPU = {"image/dali-gpu", "image/torch-gpu", "video/dali-gpu", "graph/dgl-gpu", "graph/dgl-uva", "graph/torch-gpu"}
 DALI_GPU = {"image/dali-gpu", "video/dali-gpu"}
 DALI = DALI_GPU | {"image/dali-cpu", "video/dali-cpu"}
@@ -33,10 +36,8 @@ def failing(name, capability):
     return [Gpu(0, name, capability, 16 * GIB, error="RuntimeError: no kernel image")]
 
 
-def test_every_built_in_backend_has_its_needs():
-    assert {kind: set(names) for kind, names in NEEDS.items()} == {
-        kind: set(names) for kind, names in registry._BUILT_IN.items()
-    }
+def test_every_need_that_a_backend_can_declare_has_its_rule():
+    assert set(RULES) == set(get_args(Need))
 
 
 def test_a_sound_server_runs_everything():
@@ -125,9 +126,14 @@ CPU_DGL = Dgl(True, "2.1.0")
             "libnvcuvid",
             "NVIDIA_DRIVER_CAPABILITIES=compute,utility,video IMAGE",
         ),
-        ({"pyav": Library()}, {f"video/{name}" for name in NEEDS["video"]}, "not installed", "pip install av"),
+        ({"pyav": Library()}, VIDEO, "not installed", "pip install av"),
         ({"torchvision": {"gpu_error": "no nvjpeg"}}, {"image/torch-gpu"}, "no nvjpeg", "/cu126"),
-        ({"torchvision": {"error": "no nms"}}, {f"image/{name}" for name in NEEDS["image"]}, "no nms", "/cu126"),
+        (
+            {"torchvision": {"error": "no nms"}},
+            IMAGE,
+            "no nms",
+            "/cu126",
+        ),
         ({"dgl": Dgl(), "torch": NEW_TORCH}, DGL, "not installed", 'pip install "dgl>=2.1" pydantic'),
         ({"dgl": Dgl(), "host": {"python": "3.13.1"}}, DGL, "Python 3.13.1", "python3.12 -m venv .venv"),
         ({"dgl": {"error": "No module named 'pydantic'"}}, DGL, "does not work", "pip install pydantic"),
@@ -234,7 +240,7 @@ def test_the_json_of_version_1():
     def without_wording(text):
         return json.loads(text, object_hook=lambda entry: entry | {"reason": ""} if "reason" in entry else entry)
 
-    stored = Path(__file__).parents[1] / "stored" / "v1" / "doctor.json"
+    stored = Path(__file__).parent / "stored" / "v1" / "doctor.json"
     assert without_wording(as_json(SHORT_OF_FILES)) == without_wording(stored.read_text())
 
 

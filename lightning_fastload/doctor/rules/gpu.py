@@ -2,8 +2,8 @@
 
 import re
 
-from lightning_fastload.tuning.doctor.advice import Advice, major, newer_driver, other_torch
-from lightning_fastload.tuning.doctor.machine import Gpu, Machine
+from lightning_fastload.doctor.machine import Gpu, Machine
+from lightning_fastload.doctor.rules.advice import Advice, major, newer_driver, other_torch
 
 _NO_DEVICE = 100
 _DRIVER_FAULTS = {

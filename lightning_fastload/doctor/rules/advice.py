@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from lightning_fastload.tuning.doctor.machine import Machine
+from lightning_fastload.doctor.machine import Machine
 
 OLDEST_DRIVER = {12: 525, 13: 580}
 """For each major version of CUDA. Any minor version runs on it."""

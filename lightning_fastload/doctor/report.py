@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from dataclasses import asdict
 from itertools import groupby
 
-from lightning_fastload.tuning.doctor.backends import judge_backends
-from lightning_fastload.tuning.doctor.findings import findings
-from lightning_fastload.tuning.doctor.machine import Gpu, Library, Machine
+from lightning_fastload.doctor.machine import Gpu, Library, Machine
+from lightning_fastload.doctor.rules.backends import judge_backends
+from lightning_fastload.doctor.rules.findings import findings
 
 FORMAT_VERSION = 1
 """Goes up when a key is removed or changes its meaning."""

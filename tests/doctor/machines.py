@@ -2,9 +2,8 @@
 
 from dataclasses import replace
 
-from lightning_fastload.tuning.doctor.backends import NEEDS, judge_backends
-from lightning_fastload.tuning.doctor.machine import (
-    BackendModule,
+from lightning_fastload.core.registry import KINDS
+from lightning_fastload.doctor.machine import (
     Dali,
     Dgl,
     Driver,
@@ -15,6 +14,8 @@ from lightning_fastload.tuning.doctor.machine import (
     Toolkit,
     Torch,
 )
+from lightning_fastload.doctor.probes.backends import declared_backends
+from lightning_fastload.doctor.rules.backends import judge_backends
 
 GIB = 1 << 30
 A100 = Gpu(0, "A100", (8, 0), 80 * GIB, numa_node=0, peers=[1], pinned_gb_per_s=24.0, pageable_gb_per_s=9.5)
@@ -28,7 +29,7 @@ SERVER = Machine(
     dali=Dali(True, "2.4.0", cuda_major=12, packages={"nvidia-dali-cuda120": "2.4.0"}),
     dgl=Dgl(True, "2.5.0+cu124", has_cuda=True, tensor_adapter=True),
     pyav=Library(True, "18.1.1"),
-    modules=[BackendModule(kind, name) for kind, names in NEEDS.items() for name in names],
+    modules=[module for kind in KINDS.built_in for module in declared_backends(kind)],
 )
 
 
