@@ -4,9 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from lightning_fastload.core.targets import UNLABELLED as UNLABELLED
 from lightning_fastload.sources.files import Files
-
-UNLABELLED = -1
 
 
 @dataclass(frozen=True, eq=False)

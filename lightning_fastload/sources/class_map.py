@@ -10,8 +10,9 @@ from dataclasses import replace
 import numpy as np
 
 from lightning_fastload.core.errors import ConfigError, DataError, FastloadWarning
-from lightning_fastload.sources.catalog import UNLABELLED
-from lightning_fastload.sources.part import Labels, Part
+from lightning_fastload.core.targets import UNLABELLED
+from lightning_fastload.sources.part import Part
+from lightning_fastload.tables.labels import Labels
 
 MOST_NUMBERED_CLASSES = 1_000_000
 

@@ -10,17 +10,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lightning_fastload.core.errors import BadFileError, DataError
-from lightning_fastload.sources.storage import LOCAL, UNKNOWN, Stat, Storage, check_file_size, join, stamp_of
+from lightning_fastload.sources.storage.base import CONCURRENT_READS, UNKNOWN, Stat, Storage, check_file_size, stamp_of
+from lightning_fastload.sources.storage.local import LOCAL
+from lightning_fastload.sources.storage.paths import join
 from lightning_fastload.sources.strings import StringTable
 
-CONCURRENT_READS = 16
 TAR_BLOCK = 512
 
 MEMBER = np.dtype([("shard", "<i4"), ("header_crc", "<u4"), ("offset", "<i8"), ("size", "<i8")])
 
 
 class Files(ABC):
-    """An indexed collection of files."""
+    """An indexed collection of files. Each worker process gets a pickled copy, and reads from several threads."""
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -124,6 +125,11 @@ class RemoteFiles(Files):
         if self.versions is None or self.versions[index, 0] == UNKNOWN:
             return self.storage.stat(self.path(index))
         return Stat(False, *self.versions[index].tolist())
+
+
+def files_in(storage: Storage, root: str, names: StringTable, versions: NDArray[np.int64] | None = None) -> Files:
+    """Whole files, by their paths from the folder `root`."""
+    return RemoteFiles(storage, root, names, versions) if storage.is_remote else LocalFiles(root, names)
 
 
 @dataclass(frozen=True, eq=False)

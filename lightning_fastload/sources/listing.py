@@ -15,9 +15,10 @@ from numpy.typing import NDArray
 
 from lightning_fastload.cache.indexes import Entry, IndexCache
 from lightning_fastload.core.errors import DataError, FastloadWarning
-from lightning_fastload.sources.files import CONCURRENT_READS
-from lightning_fastload.sources.remote import RemoteStorage
-from lightning_fastload.sources.storage import UNKNOWN, Storage, is_folder, is_hidden, join, stamp_of
+from lightning_fastload.sources.storage.base import CONCURRENT_READS, UNKNOWN, Storage, stamp_of
+from lightning_fastload.sources.storage.local import is_folder
+from lightning_fastload.sources.storage.paths import is_hidden, join
+from lightning_fastload.sources.storage.remote import RemoteStorage
 from lightning_fastload.sources.strings import StringTable
 
 SETTLING_S = 2.0

@@ -3,10 +3,11 @@
 import os
 from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from lightning_fastload.core.checks import check_choice
 from lightning_fastload.core.errors import ConfigError
+from lightning_fastload.core.targets import TARGET_KINDS, TargetKind
 
 
 @dataclass(eq=False)
@@ -34,7 +35,7 @@ class Manifest:
     label_separator: str | None = None
     split_column: str | None = None
     fold: int | str | None = None
-    target_kind: Literal["class", "multilabel", "regression"] | None = None
+    target_kind: TargetKind | None = None
 
     def __post_init__(self) -> None:
         if isinstance(self.path, os.PathLike):
@@ -52,7 +53,7 @@ class Manifest:
             if len(self.label_columns or [""]) > 1 or self.target_kind == "class":
                 raise ConfigError('label_separator goes with neither several label_columns nor target_kind="class".')
         if self.target_kind is not None:
-            check_choice("target_kind", self.target_kind, ("class", "multilabel", "regression"))
+            check_choice("target_kind", self.target_kind, TARGET_KINDS)
 
 
 def is_frame(value: object) -> bool:

@@ -12,11 +12,11 @@ import numpy as np
 import pandas as pd
 
 from lightning_fastload.core.errors import ConfigError, DataError, FastloadWarning
-from lightning_fastload.sources.catalog import UNLABELLED
+from lightning_fastload.core.targets import UNLABELLED
 from lightning_fastload.sources.numbers import NotNumbersError, parse_numbers
-from lightning_fastload.sources.part import Labels
 from lightning_fastload.sources.tables import column_numbers, holds_lists, locate
 from lightning_fastload.sources.text import PADDING
+from lightning_fastload.tables.labels import Labels
 
 LARGEST_TARGET_MATRIX = 2_000_000_000
 """Samples times labels."""

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import warnings
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import fields
 from typing import Any
@@ -9,19 +10,16 @@ from typing import Any
 import numpy as np
 
 from lightning_fastload.core.checks import check_number
-from lightning_fastload.core.errors import ConfigError, DataError
+from lightning_fastload.core.errors import ConfigError, DataError, FastloadWarning
 from lightning_fastload.core.splits import SPLITS, by_split
-from lightning_fastload.sources.catalog import UNLABELLED, Catalog, Split
+from lightning_fastload.core.targets import UNLABELLED
+from lightning_fastload.sources.catalog import Catalog, Split
 from lightning_fastload.sources.class_map import assign_targets, check_classes
-from lightning_fastload.sources.folders import open_folder, split_folders
+from lightning_fastload.sources.formats import source_formats
+from lightning_fastload.sources.formats.base import Source, SourceFormat
 from lightning_fastload.sources.holdout import hold_out
-from lightning_fastload.sources.manifest import Manifest, is_frame
-from lightning_fastload.sources.manifest_parts import open_manifest, warn_of_leaks
+from lightning_fastload.sources.manifest import Manifest
 from lightning_fastload.sources.part import Part
-from lightning_fastload.sources.shards import SHARD_SUFFIX, find_shards, is_pattern, open_shards
-from lightning_fastload.sources.storage import resolve
-
-_ARCHIVE_SUFFIXES = (SHARD_SUFFIX, ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".tar.zst")
 
 
 def open_catalog(
@@ -31,7 +29,7 @@ def open_catalog(
 
     Args:
         source: A folder, a manifest (a file, `Manifest` or DataFrame) or tar shards (a file, folder, list or pattern),
-            local or at an fsspec URL. Or a mapping from splits to one of these each.
+            local or at an fsspec URL, or what an installed format reads. Or a mapping from splits to one of these each.
         suffixes: Such as ".jpg".
         classes: The class names in the order of their indices. By default those of the train split, sorted.
         val_split: The share of each class of the train split that becomes the val split.
@@ -44,14 +42,14 @@ def open_catalog(
     if val_split is not None:
         val_split = check_number("val_split", val_split, 0, 1, exclusive=True)
     source = _revived(source)
-    if isinstance(source, Mapping):
-        found = {split: _open(_revived(one), split, suffixes, given)[split] for split, one in by_split(source).items()}
-    else:
-        found = _open(source, None, suffixes, given)
+    sources = by_split(source).items() if isinstance(source, Mapping) else [(None, source)]
+    found: dict[str, Part] = {}
+    for split, one in sources:
+        found |= _read(Source(_revived(one), suffixes, split, given))
     parts = {split: found[split] for split in SPLITS if split in found}
     if val_split and "val" in parts:
         raise ConfigError(f"val_split={val_split} is given, but there is a val split already: {parts['val'].where(0)}.")
-    warn_of_leaks(parts)
+    _warn_of_leaks(parts)
     targets, names, kind = assign_targets(parts, given)
     # One picture without a label is there to be predicted on, under the settings of the training run.
     if val_split and "train" in parts and targets["train"][:2].tolist() != [UNLABELLED]:
@@ -80,41 +78,47 @@ def _revived(source: Any) -> Any:
     return Manifest(**source)
 
 
-def _open(source: Any, split: str | None, suffixes: Collection[str], classes: list[str] | None) -> dict[str, Part]:
-    """One thing as `split`, or as whichever splits it has if that is None."""
-    if isinstance(source, Manifest) or is_frame(source):
-        return open_manifest(source if isinstance(source, Manifest) else Manifest(source), split, suffixes)
-    if isinstance(source, list | tuple) and source and all(isinstance(one, str | os.PathLike) for one in source):
-        return _open_shard_list(source, split, suffixes)
-    if not isinstance(source, str | os.PathLike):
+def _read(source: Source) -> dict[str, Part]:
+    """The split that `source` was passed as, or else whichever splits it has."""
+    name, reader = _format_of(source)
+    parts = by_split(reader.read(source))
+    what = source.path or "The source"
+    if source.split is not None:
+        if source.split not in parts and len(parts) > 1:
+            raise DataError(f"{what} has no {source.split} split, only {', '.join(parts)}.")
+        parts = {source.split: parts.get(source.split, next(iter(parts.values())))}
+    if empty := [split for split, part in parts.items() if not len(part)]:
+        raise DataError(f"{what}, read as the format {name!r}, has no sample in its {empty[0]} split.")
+    return parts
+
+
+def _format_of(source: Source) -> tuple[str, SourceFormat]:
+    for name, candidate in source_formats():
+        if candidate.recognises(source):
+            return name, candidate
+    if not source.path:
         raise ConfigError(
             "A source is a path, a URL, a list of tar shards, a Manifest or a DataFrame, or a mapping from splits to "
-            f"those, not {source!r:.80}."
+            f"those, not {source.given!r:.80}."
         )
-    storage, path = resolve(source)
-    status = None if storage.is_remote and is_pattern(path) and path.endswith(SHARD_SUFFIX) else storage.find(path)
-    if status is not None and status.is_folder:
-        if split is None and (folders := split_folders(storage, path, suffixes, classes)):
-            return {name: open_folder(storage, folder, name, suffixes)[name] for name, folder in folders.items()}
-        return open_folder(storage, path, split, suffixes)
-    if path.lower().endswith(_ARCHIVE_SUFFIXES) or (status is None and is_pattern(path)):
-        return open_shards(storage, find_shards(storage, path), split, suffixes)
-    if status is None:
-        raise DataError(f"The {'file' if os.path.splitext(path)[1] else 'folder'} {path} does not exist.")
-    if path.lower().endswith(tuple(suffixes)):
-        raise DataError(f"{path} is a single sample. Pass its folder, or a manifest that lists it.")
-    return open_manifest(Manifest(path), split, suffixes)
+    if source.status is None:
+        raise DataError(f"The {'file' if os.path.splitext(source.path)[1] else 'folder'} {source.path} does not exist.")
+    raise DataError(f"{source.path} is a single sample. Pass its folder, or a manifest that lists it.")
 
 
-def _open_shard_list(sources: Sequence[Any], split: str | None, suffixes: Collection[str]) -> dict[str, Part]:
-    places = [resolve(source) for source in sources]
-    if len({getattr(storage, "protocol", None) for storage, _ in places}) > 1:
-        raise ConfigError("The shards of one list must all be on the same kind of storage.")
-    for _, path in places:
-        if not path.lower().endswith(_ARCHIVE_SUFFIXES) and not is_pattern(path):
-            raise ConfigError(f"A list as the source holds {SHARD_SUFFIX} shards, and {path} is none.")
-    storage = places[0][0]
-    return open_shards(storage, [shard for _, path in places for shard in find_shards(storage, path)], split, suffixes)
+def _warn_of_leaks(parts: dict[str, Part]) -> None:
+    """Tables make it easy to list one file for both training and evaluation."""
+    train = parts.get("train")
+    for split in ("val", "test"):
+        if train is None or not train.table or split not in parts or not parts[split].table:
+            continue
+        other = parts[split]
+        suspects = np.flatnonzero(np.isin(other.hashes, train.hashes))[:1000].tolist()
+        twins = np.flatnonzero(np.isin(train.hashes, other.hashes[suspects])).tolist()
+        trained = {train.files.path(index) for index in twins}
+        if (leak := next((index for index in suspects if other.files.path(index) in trained), None)) is not None:
+            message = f"{other.where(leak)}: {other.files.path(leak)} is in both the train and the {split} split."
+            warnings.warn(message, FastloadWarning, stacklevel=2)
 
 
 def _split(part: Part, targets: np.ndarray) -> Split:

@@ -1,31 +1,16 @@
 """One split as a source describes it, before all splits agree on their classes."""
 
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
-from lightning_fastload.sources.catalog import UNLABELLED
+from lightning_fastload.core.errors import DataError
+from lightning_fastload.core.targets import UNLABELLED
 from lightning_fastload.sources.files import Files, Selection
-
-
-@dataclass(frozen=True, eq=False)
-class Labels:
-    values: np.ndarray
-    """For "class", int64 (N,) positions in `names` or `UNLABELLED`. Otherwise (N, len(names)), NaN for gaps."""
-    names: list[str] = field(default_factory=list)
-    kind: str = "class"
-    integers_are_indices: bool = False
-    """Whether a name such as "3" means class number 3, as in a table, or is just a name, as for a folder."""
-    are_columns: bool = False
-    """Whether the names are a table's columns, which keep their order and count even where they are all zero."""
-
-    @classmethod
-    def none(cls, count: int) -> "Labels":
-        return cls(np.full(count, UNLABELLED, np.int64))
-
-    def missing(self) -> NDArray[np.bool_]:
-        return self.values == UNLABELLED if self.kind == "class" else np.isnan(self.values).any(axis=1)
+from lightning_fastload.sources.strings import StringTable
+from lightning_fastload.tables.labels import Labels
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +24,30 @@ class Part:
     """For a manifest: what to call it in messages, such as "a.csv, line", and each sample's line."""
     empty_classes: tuple[str, ...] = ()
     """Paths of class folders without a sample."""
+
+    @classmethod
+    def of(
+        cls, files: Files, names: Iterable[str], labels: Iterable[str | int | None] | Labels | None = None
+    ) -> "Part":
+        """The samples in `files`, with a name and a label each.
+
+        Args:
+            names: The same wherever the dataset lies, such as relative paths. They decide `val_split`, and tell a
+                checkpoint whether the data has changed.
+            labels: Class names or class indices, None where there is none; `Labels` for other kinds of target.
+        """
+        if labels is None:
+            labels = Labels.none(len(files))
+        elif not isinstance(labels, Labels):
+            numbers: dict[str, int] = {}
+            given = list(labels)
+            values = [UNLABELLED if one is None else numbers.setdefault(str(one), len(numbers)) for one in given]
+            are_indices = not any(isinstance(one, str) for one in given)
+            labels = Labels(np.array(values, np.int64), list(numbers), integers_are_indices=are_indices)
+        hashes = StringTable.of(names).hashes()
+        if not len(files) == len(hashes) == len(labels.values):
+            raise DataError(f"{len(files):,} files come with {len(hashes):,} names and {len(labels.values):,} labels.")
+        return cls(files, hashes, labels)
 
     def __len__(self) -> int:
         return len(self.files)

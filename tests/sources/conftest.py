@@ -5,7 +5,8 @@ import threading
 
 import pytest
 
-from lightning_fastload.sources import listing, remote
+from lightning_fastload.sources import listing
+from lightning_fastload.sources.storage import remote
 from tests.sources.s3_server import Server
 
 

@@ -7,8 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from lightning_fastload.core.errors import BadFileError, ConfigError, DataError, FastloadWarning
-from lightning_fastload.sources import storage
 from lightning_fastload.sources.holdout import hold_out
+from lightning_fastload.sources.storage import base as storage
 from tests.sources.helpers import catalog_of, make_files, samples
 
 pytestmark = pytest.mark.filterwarnings("error::lightning_fastload.core.errors.FastloadWarning")

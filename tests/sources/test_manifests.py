@@ -9,7 +9,8 @@ import pytest
 
 from lightning_fastload import Manifest
 from lightning_fastload.core.errors import ConfigError, DataError, FastloadWarning
-from lightning_fastload.sources import manifest_parts, manifest_rows
+from lightning_fastload.sources.formats import manifest as manifest_format
+from lightning_fastload.sources.formats import manifest_rows
 from tests.sources.helpers import catalog_of, make_files, output_of, samples, start_python
 
 pytestmark = pytest.mark.filterwarnings("error::lightning_fastload.core.errors.FastloadWarning")
@@ -267,7 +268,7 @@ def test_val_split_of_other_targets(root):
 
 
 def test_a_large_manifest_is_parsed_once_per_content_and_options(write, monkeypatch):
-    monkeypatch.setattr(manifest_parts, "SMALLEST_CACHED_BYTES", 0)
+    monkeypatch.setattr(manifest_format, "SMALLEST_CACHED_BYTES", 0)
     reads, read_rows = [], manifest_rows.read_rows
     monkeypatch.setattr(manifest_rows, "read_rows", lambda *given: reads.append(1) or read_rows(*given))
     path = write(CLEAN)

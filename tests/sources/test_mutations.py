@@ -13,10 +13,10 @@ from hypothesis import strategies as st
 from lightning_fastload.cache.indexes import Entry, IndexCache
 from lightning_fastload.core.errors import DataError, FastloadError
 from lightning_fastload.sources import delimited
+from lightning_fastload.sources.formats.tar_index import index_tar
 from lightning_fastload.sources.numbers import parse_numbers
 from lightning_fastload.sources.storage import LOCAL
 from lightning_fastload.sources.tables import read_table
-from lightning_fastload.sources.tar_index import index_tar
 from tests.sources.helpers import SUFFIXES, catalog_of, make_files, tar_bytes
 
 pytestmark = pytest.mark.filterwarnings("ignore::lightning_fastload.core.errors.FastloadWarning")

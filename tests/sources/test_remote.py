@@ -7,7 +7,8 @@ import pytest
 
 from lightning_fastload.cache.objects import ObjectCache
 from lightning_fastload.core.errors import BadFileError, ConfigError, DataError
-from lightning_fastload.sources import remote, storage
+from lightning_fastload.sources.storage import base as storage
+from lightning_fastload.sources.storage import remote
 from tests.sources.helpers import catalog_of, make_files, output_of, samples, shard_bytes, start_python
 
 

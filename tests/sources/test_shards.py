@@ -5,8 +5,8 @@ import tarfile
 import pytest
 
 from lightning_fastload.core.errors import BadFileError, ConfigError, DataError, FastloadWarning
-from lightning_fastload.sources import shards
-from lightning_fastload.sources.shards import expand_braces
+from lightning_fastload.sources.formats import shards
+from lightning_fastload.sources.formats.shards import expand_braces
 from tests.sources.helpers import catalog_of, make_files, output_of, samples, shard_bytes, start_python, tar_bytes
 
 pytestmark = pytest.mark.filterwarnings("error::lightning_fastload.core.errors.FastloadWarning")

@@ -12,10 +12,10 @@ import pyarrow as pa
 from lightning_fastload.cache.indexes import Entry
 from lightning_fastload.core.errors import DataError, FastloadWarning
 from lightning_fastload.core.splits import SPLITS, split_named
-from lightning_fastload.sources.catalog import UNLABELLED
+from lightning_fastload.core.targets import UNLABELLED
 from lightning_fastload.sources.manifest import Manifest
 from lightning_fastload.sources.manifest_targets import read_labels
-from lightning_fastload.sources.storage import is_url, shared_folder
+from lightning_fastload.sources.storage.paths import is_url, shared_folder
 from lightning_fastload.sources.strings import StringTable
 from lightning_fastload.sources.tables import find_column, holds_lists, locate, read_table, table_suffix, tidy
 from lightning_fastload.sources.text import PADDING, as_utf8, load

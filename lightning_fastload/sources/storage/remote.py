@@ -10,8 +10,8 @@ from typing import Any, TypeVar
 
 from lightning_fastload.cache.objects import ObjectCache
 from lightning_fastload.core.errors import BackendUnavailableError, ConfigError, DataError
-from lightning_fastload.sources.files import CONCURRENT_READS
-from lightning_fastload.sources.storage import UNKNOWN, MissingFileError, Stat, Storage, is_hidden, stamp_of
+from lightning_fastload.sources.storage.base import CONCURRENT_READS, UNKNOWN, MissingFileError, Stat, Storage, stamp_of
+from lightning_fastload.sources.storage.paths import is_hidden
 
 T = TypeVar("T")
 

@@ -11,27 +11,48 @@ import numpy as np
 from lightning_fastload.cache.indexes import Entry, IndexCache
 from lightning_fastload.core.errors import ConfigError, DataError, FastloadWarning
 from lightning_fastload.core.splits import split_named
-from lightning_fastload.sources.catalog import UNLABELLED
-from lightning_fastload.sources.files import CONCURRENT_READS, MEMBER, ShardFiles
-from lightning_fastload.sources.part import Labels, Part
-from lightning_fastload.sources.storage import UNKNOWN, Storage, is_hidden, shared_folder
+from lightning_fastload.core.targets import UNLABELLED
+from lightning_fastload.sources.files import MEMBER, ShardFiles
+from lightning_fastload.sources.formats.base import Source, SourceFormat
+from lightning_fastload.sources.formats.tar_index import index_tar
+from lightning_fastload.sources.part import Part
+from lightning_fastload.sources.storage import resolve
+from lightning_fastload.sources.storage.base import CONCURRENT_READS, UNKNOWN, Storage
+from lightning_fastload.sources.storage.paths import BRACES, is_hidden, is_pattern, shared_folder
 from lightning_fastload.sources.strings import StringTable
-from lightning_fastload.sources.tar_index import index_tar
+from lightning_fastload.tables.labels import Labels
 
 SHARD_SUFFIX = ".tar"
 MOST_SHARDS = 1_000_000
 
-_BRACES = re.compile(r"\{(?:([0-9]{1,18})\.\.([0-9]{1,18})|([^{},]*(?:,[^{},]*)+))\}")
+# Compressed ones are recognised so that the error can say what to do with them.
+_ARCHIVE_SUFFIXES = (SHARD_SUFFIX, ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".tar.zst")
 
 
-def is_pattern(text: str) -> bool:
-    return bool(_BRACES.search(text) or re.search(r"[*?\[]", text))
+class ShardsFormat(SourceFormat):
+    def recognises(self, source: Source) -> bool:
+        if isinstance(source.given, list | tuple):
+            return bool(source.given) and all(isinstance(one, str | os.PathLike) for one in source.given)
+        if source.path.lower().endswith(_ARCHIVE_SUFFIXES):
+            return not source.is_folder
+        return is_pattern(source.path) and source.status is None
+
+    def read(self, source: Source) -> dict[str, Part]:
+        places = [(source.storage, source.path)] if source.path else [resolve(one) for one in source.given]
+        if len({getattr(storage, "protocol", None) for storage, _ in places}) > 1:
+            raise ConfigError("The shards of one list must all be on the same kind of storage.")
+        for _, path in places:
+            if not path.lower().endswith(_ARCHIVE_SUFFIXES) and not is_pattern(path):
+                raise ConfigError(f"A list as the source holds {SHARD_SUFFIX} shards, and {path} is none.")
+        storage = places[0][0]
+        paths = [shard for _, path in places for shard in _find_shards(storage, path)]
+        return open_shards(storage, paths, source.split, source.suffixes)
 
 
 def expand_braces(pattern: str) -> list[str]:
     """As a shell expands {000..127} and {a,b}."""
     names, end = [""], 0
-    for match in _BRACES.finditer(pattern):
+    for match in BRACES.finditer(pattern):
         first, last, words = match.groups()
         choices: Sequence[object] = words.split(",") if words else range(int(first), int(last) + 1)
         if not choices or len(names) * len(choices) > MOST_SHARDS:
@@ -43,7 +64,7 @@ def expand_braces(pattern: str) -> list[str]:
     return [name + pattern[end:] for name in names]
 
 
-def find_shards(storage: Storage, pattern: str) -> list[str]:
+def _find_shards(storage: Storage, pattern: str) -> list[str]:
     if not is_pattern(pattern) or (not storage.is_remote and os.path.exists(pattern)):
         return [pattern]
     paths = []

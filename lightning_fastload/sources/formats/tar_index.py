@@ -13,7 +13,8 @@ import numpy as np
 from lightning_fastload.cache.indexes import Entry
 from lightning_fastload.core.errors import DataError, FastloadError
 from lightning_fastload.sources.files import TAR_BLOCK
-from lightning_fastload.sources.storage import Storage, is_hidden
+from lightning_fastload.sources.storage import Storage
+from lightning_fastload.sources.storage.paths import is_hidden
 from lightning_fastload.sources.strings import StringTable
 
 LARGEST_LABEL_BYTES = 1 << 20

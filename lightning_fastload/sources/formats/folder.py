@@ -11,15 +11,29 @@ from lightning_fastload.cache.location import cache_dir
 from lightning_fastload.core.errors import ConfigError, DataError, FastloadWarning
 from lightning_fastload.core.log import log
 from lightning_fastload.core.splits import split_named
-from lightning_fastload.sources.catalog import UNLABELLED
-from lightning_fastload.sources.files import Files, LocalFiles, RemoteFiles
+from lightning_fastload.core.targets import UNLABELLED
+from lightning_fastload.sources.files import Files, files_in
+from lightning_fastload.sources.formats.base import Source, SourceFormat
+from lightning_fastload.sources.formats.shards import SHARD_SUFFIX, open_shards
 from lightning_fastload.sources.listing import Listing, list_files
-from lightning_fastload.sources.part import Labels, Part
-from lightning_fastload.sources.shards import SHARD_SUFFIX, open_shards
-from lightning_fastload.sources.storage import Storage, is_hidden, join
+from lightning_fastload.sources.part import Part
+from lightning_fastload.sources.storage import Storage
+from lightning_fastload.sources.storage.paths import is_hidden, join
+from lightning_fastload.tables.labels import Labels
 
 
-def split_folders(storage: Storage, root: str, suffixes: Collection[str], classes: list[str] | None) -> dict[str, str]:
+class FolderFormat(SourceFormat):
+    def recognises(self, source: Source) -> bool:
+        return source.is_folder
+
+    def read(self, source: Source) -> dict[str, Part]:
+        storage, suffixes = source.storage, source.suffixes
+        if source.split is None and (folders := _split_folders(storage, source.path, suffixes, source.classes)):
+            return {split: _open(storage, folder, split, suffixes)[split] for split, folder in folders.items()}
+        return _open(storage, source.path, source.split, suffixes)
+
+
+def _split_folders(storage: Storage, root: str, suffixes: Collection[str], classes: list[str] | None) -> dict[str, str]:
     """The folder of each split below `root`. Empty if `root` is itself one split."""
     names = storage.subfolders(root)
     splits: dict[str, str] = {}
@@ -45,7 +59,7 @@ def split_folders(storage: Storage, root: str, suffixes: Collection[str], classe
     return splits
 
 
-def open_folder(storage: Storage, root: str, split: str | None, suffixes: Collection[str]) -> dict[str, Part]:
+def _open(storage: Storage, root: str, split: str | None, suffixes: Collection[str]) -> dict[str, Part]:
     """A folder of samples or of shards. `split` is None where the names of shards may decide it."""
     if not storage.is_remote:
         _refuse_cache_within(root)
@@ -60,9 +74,7 @@ def open_folder(storage: Storage, root: str, split: str | None, suffixes: Collec
             f"The folder {root} holds no {SHARD_SUFFIX} shard and no file with one of these suffixes: "
             f"{', '.join(sorted(suffixes))}. To read a manifest, pass its file; unpack compressed archives first."
         )
-    files: Files = LocalFiles(root, listing.names)
-    if storage.is_remote:
-        files = RemoteFiles(storage, root, listing.names, listing.versions)
+    files = files_in(storage, root, listing.names, listing.versions)
     if split == "predict" or listing.counts[0] == len(files):
         return {split or "train": Part(files, listing.hashes, Labels.none(len(files)))}
     return {split or "train": _by_class(listing, files)}
