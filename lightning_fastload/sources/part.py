@@ -34,7 +34,7 @@ class Part:
         Args:
             names: The same wherever the dataset lies, such as relative paths. They decide `val_split`, and tell a
                 checkpoint whether the data has changed.
-            labels: Class names or class indices, None where there is none; `Labels` for other kinds of target.
+            labels: Class names or indices, None where there is none; `Labels` for other kinds of target.
         """
         if labels is None:
             labels = Labels.none(len(files))
