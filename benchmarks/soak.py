@@ -16,6 +16,8 @@ import psutil
 from harness import describe_machine
 
 from lightning_fastload import ImageDataModule, ImageRecipe, Manifest
+from lightning_fastload.core.batchers import Deal, FixedSize
+from lightning_fastload.core.orders import Shuffled
 from lightning_fastload.core.plan import Plan
 from lightning_fastload.models.image_data import write_shapes
 
@@ -67,10 +69,10 @@ def private_worker_mb(folder, paths, steps=300):
 
 def planning_seconds(samples=14_000_000):
     started = time.perf_counter()
-    for _ in Plan(samples, 256, world_size=8, training=True, shuffle=True).batches(0):
+    for _ in Plan(Shuffled(samples), FixedSize(256), Deal(8, training=True)).batches(0):
         pass
     eight_ranks, started = time.perf_counter() - started, time.perf_counter()
-    for _ in Plan(samples, 256, training=True, shuffle=True).batches(0):
+    for _ in Plan(Shuffled(samples), FixedSize(256), Deal(training=True)).batches(0):
         pass
     return eight_ranks, time.perf_counter() - started
 

@@ -1,18 +1,16 @@
 """The plan: which samples each rank sees at each step, as a pure function of seed, epoch and position."""
 
 import copyreg
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import cached_property
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from lightning_fastload.core.keys import Keys, derive_key, keys_at, permutation, uniforms
-
-Ids = NDArray[np.int64]
+from lightning_fastload.core.batchers import Batcher, Cut, Deal
+from lightning_fastload.core.keys import Keys, derive_key, keys_at
+from lightning_fastload.core.orders import Arrangement, Ids, Order
 
 # Many steps share NumPy's cost per call, which would otherwise be most of the work.
 _POSITIONS_AT_ONCE = 1 << 14
@@ -54,85 +52,76 @@ copyreg.pickle(PlannedBatch, _pickle_batch)  # Unlike __reduce__, this leaves su
 
 @dataclass(frozen=True)
 class Plan:
-    """Order, sharding and length of every epoch.
+    """An order, cut by a batcher, and dealt to the ranks. Epochs may differ in length, and batches in size.
 
-    Step `s` takes positions `[sG, (s+1)G)` of the epoch, where `G` is the global batch, and deals them out to the
-    ranks in turn. Only the last steps differ: they are evened out so that no rank's batch is empty.
+    Where the batches do not fill the last step, the first ones are dealt again, in evaluation as fillers.
     """
 
-    size: int
-    batch_size: int
-    seed: int = 0
+    order: Order
+    batcher: Batcher
+    deal: Deal = field(default_factory=Deal)
     rank: int = 0
-    world_size: int = 1
-    training: bool = False
-    shuffle: bool = False
-    drop_last: bool = False
-    repeats: int = 1
-    """Each drawn sample fills this many consecutive positions. The epoch keeps its length."""
+    seed: int = 0
     frozen: bool = False
     """Every epoch replays epoch 0, as in evaluation."""
-    weights: NDArray[np.float64] | None = field(default=None, compare=False, repr=False)
-    """Samples are drawn with replacement in proportion to these."""
+    _sizes: dict[int, tuple[int, int]] = field(default_factory=dict, init=False, compare=False, repr=False)
+    _latest: dict[int, tuple[Arrangement, Cut]] = field(default_factory=dict, init=False, compare=False, repr=False)
 
     @property
-    def global_batch(self) -> int:
-        return self.batch_size * self.world_size
-
-    def __len__(self) -> int:
-        return self.size // self.global_batch if self.drop_last else -(-self.size // self.global_batch)
-
-    @cached_property
-    def padding(self) -> int:
-        """How many batches of an epoch, over all ranks, repeat a sample because none is left for them."""
-        return max(0, len(self) * self.world_size - self.size)
+    def training(self) -> bool:
+        return self.deal.training
 
     def canonical_epoch(self, epoch: int) -> int:
         """The first epoch whose batches equal those of `epoch`."""
         return epoch if self.training and not self.frozen else 0
 
-    def batches(self, epoch: int, start: int = 0, stop: int | None = None) -> Iterator[PlannedBatch]:
+    def samples(self, epoch: int) -> int:
+        """The length of an epoch's order, over all ranks."""
+        return self._size(epoch)[0]
+
+    def steps(self, epoch: int) -> int:
+        """How many batches each rank gets in an epoch."""
+        return self.deal.steps(self._size(epoch)[1])
+
+    def padding(self, epoch: int) -> int:
+        """How many batches of an epoch, over all ranks, repeat another because none is left for them."""
+        return max(0, self.steps(epoch) * self.deal.world_size - self._size(epoch)[1])
+
+    def batches(self, epoch: int, start: int = 0, stop: float = math.inf) -> Iterator[PlannedBatch]:
         """This rank's batches for steps `start` to `stop` of an epoch."""
         epoch = self.canonical_epoch(epoch)
-        ids_at = self._order(epoch)
+        (length, ids_at), cut = self._laid_out(epoch)
         sample_key = derive_key(self.seed, epoch, "sample")
         batch_key = derive_key(self.seed, epoch, "batch", self.rank)
-        stop = len(self) if stop is None else min(stop, len(self))
-        at_once = max(1, _POSITIONS_AT_ONCE // self.batch_size)
+        stop = int(min(stop, self.steps(epoch)))
+        at_once = max(1, _POSITIONS_AT_ONCE // self.batcher.batch_size)
         for first_step in range(start, stop, at_once):
             steps = range(first_step, min(first_step + at_once, stop))
-            bounds = [self._first_position(step) for step in range(steps.start, steps.stop + 1)]
-            shares = [range(first + self.rank, end, self.world_size) for first, end in pairwise(bounds)]
-            runs = [np.arange(share.start, share.stop, share.step) if share else [share.start] for share in shares]
-            positions = np.concatenate(runs)
-            ids, keys, end = ids_at(positions % self.size // self.repeats), keys_at(sample_key, positions), 0
-            for step, share in zip(steps, shares, strict=True):
-                begin, end = end, end + (len(share) or 1)
-                filler = not share and not self.training
+            dealt = [divmod(step * self.deal.world_size + self.rank, cut.batches) for step in steps]
+            # A batch that is dealt again lies beyond the epoch's end, which gives it keys of its own.
+            shares = [cut.positions_of(batch) + lap * length for lap, batch in dealt]
+            positions = np.concatenate(shares)
+            ids, keys, end = ids_at(positions % length), keys_at(sample_key, positions), 0
+            for step, share, (lap, _) in zip(steps, shares, dealt, strict=True):
+                begin, end = end, end + len(share)
+                filler = lap > 0 and not self.training
                 yield PlannedBatch(epoch, step, ids[begin:end], keys[begin:end], derive_key(batch_key, step), filler)
 
-    def _first_position(self, step: int) -> int:
-        regular = step * self.global_batch
-        if self.drop_last or self.padding:
-            return min(regular, self.size)
-        # Hold back enough for every later step to give each rank its smallest batch.
-        return min(regular, self.size - (len(self) - step) * self.world_size * self._smallest_batch)
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_latest": {}}
 
-    @cached_property
-    def _smallest_batch(self) -> int:
-        # Batch normalisation cannot train on one sample.
-        return 2 if self.training and self.size >= 2 * len(self) * self.world_size else 1
+    def _size(self, epoch: int) -> tuple[int, int]:
+        """Samples and batches. They are asked for at every step, also while the next epoch is being prefetched."""
+        epoch = self.canonical_epoch(epoch)
+        if epoch not in self._sizes:
+            arrangement, cut = self._laid_out(epoch)
+            self._sizes[epoch] = arrangement.length, cut.batches
+        return self._sizes[epoch]
 
-    @cached_property
-    def _cumulative_weights(self) -> NDArray[np.float64]:
-        cumulative = np.cumsum(np.asarray(self.weights), dtype=np.float64)
-        return cumulative / cumulative[-1]
-
-    def _order(self, epoch: int) -> Callable[[Ids], Ids]:
-        key = derive_key(self.seed, epoch, "order")
-        if self.weights is not None:
-            cumulative = self._cumulative_weights
-            return lambda slots: cumulative.searchsorted(uniforms(keys_at(key, slots), "weight", 1)[:, 0], "right")
-        if self.shuffle:
-            return permutation(key, self.size).__getitem__
-        return lambda slots: slots
+    def _laid_out(self, epoch: int) -> tuple[Arrangement, Cut]:
+        if epoch not in self._latest:
+            self._latest.clear()
+            arrangement = self.order.arrange(derive_key(self.seed, epoch, "order"), epoch)
+            cut = self.batcher.cut(arrangement, derive_key(self.seed, epoch, "cut"), self.deal)
+            self._latest[epoch] = arrangement, cut
+        return self._latest[epoch]

@@ -1,25 +1,22 @@
 """The DataModule for any map-style Dataset."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 import torch
 from torch.utils.data import DataLoader, Dataset, IterableDataset
 
-from lightning_fastload.core.checks import check_int
 from lightning_fastload.core.errors import ConfigError
 from lightning_fastload.core.splits import by_split
-from lightning_fastload.core.weights import checked_weights, describe_weights
 from lightning_fastload.dataset.advice import ADVICE
 from lightning_fastload.dataset.task import DatasetTask
-from lightning_fastload.runtime.lightning.datamodule import BaseDataModule
+from lightning_fastload.runtime.lightning.sampling import SamplingDataModule
 
 _USE_CALLBACKS = "Keep your own DataLoader, and attach LoaderLatency and DeviceOverlap to measure it."
 
 
-class DatasetDataModule(BaseDataModule):
+class DatasetDataModule(SamplingDataModule):
     """Runs map-style Datasets on our plan and workers, with exact evaluation and resume.
 
     torch, NumPy and `random` are seeded before each sample and before each call of `collate_fn`.
@@ -53,17 +50,13 @@ class DatasetDataModule(BaseDataModule):
         for name in ("sampler", "batch_sampler"):
             if name in options:
                 raise ConfigError(f"{name}= is not supported, because the plan decides the batches. {_USE_CALLBACKS}")
-        super().__init__(backend=backend, batch_size=batch_size, **options)
+        super().__init__(
+            backend=backend, batch_size=batch_size, sample_weights=sample_weights, repeats=repeats, **options
+        )
         if collate_fn is not None and not callable(collate_fn):
             raise ConfigError(f"collate_fn must be callable, not {collate_fn!r}.")
         datasets = by_split(source) if isinstance(source, Mapping) else {"train": source}
         self._tasks = {split: DatasetTask(_map_style(split, each), collate_fn) for split, each in datasets.items()}
-        self.sample_weights = sample_weights
-        self.repeats = check_int("repeats", repeats, 1)
-
-    @cached_property
-    def _weights(self) -> np.ndarray | None:
-        return None if self.sample_weights is None else checked_weights(self.sample_weights, len(self._tasks["train"]))
 
     def find_splits(self) -> Collection[str]:
         return self._tasks.keys()
@@ -77,12 +70,6 @@ class DatasetDataModule(BaseDataModule):
 
     def auto_backend(self, device: torch.device) -> tuple[str, str]:
         return "cpu", "it needs no /dev/shm and survives lost workers"
-
-    def _sampling(self) -> dict[str, Any]:
-        return {"weights": self._weights, "repeats": self.repeats}
-
-    def describe_experiment(self) -> dict[str, Any]:
-        return {"sample_weights": describe_weights(self._weights), "repeats": self.repeats}
 
 
 def _map_style(split: str, dataset: Any) -> Any:

@@ -17,12 +17,16 @@ from lightning_fastload.runtime.skips import SkipLedger
 
 
 class Position(NamedTuple):
-    """A step of a plan, within a pass that is expected to end before step `stop`."""
+    """A step of a plan, within a pass that is expected to end after `limit` steps at the latest."""
 
     plan: Plan
     epoch: int
     step: int
-    stop: int
+    limit: float
+
+    @property
+    def stop(self) -> int:
+        return int(min(self.limit, self.plan.steps(self.epoch)))
 
     def following(self) -> "Position":
         if self.step + 1 < self.stop:
@@ -69,17 +73,17 @@ class Feed:
 
     def take(self, position: Position) -> tuple[Any, Delivery]:
         """The batch at `position`, ready for use on the caller's stream."""
-        requested = perf_counter()
+        requested, stop = perf_counter(), position.stop
         expected, self._expected = self._expected, None  # After an exception the stream starts afresh.
         with self._transfer.scope():
             if position != expected:
                 self._abandon()
                 self._stream = self._backend.run(self._plan_from(position))
-            while len(self._sent) < min(1 + self._transfer.lookahead, position.stop - position.step):
+            while len(self._sent) < min(1 + self._transfer.lookahead, stop - position.step):
                 self._sent.append(self._send_next())
         produced, planned, copy, ready = self._sent.popleft()
         self._transfer.hand_over(produced.payload, ready)
-        if self._recurring or position.step + 1 < position.stop:
+        if self._recurring or position.step + 1 < stop:
             self._expected = position.following()
         self.skips.record(produced.skipped)
         weight = 0 if planned.filler else produced.samples
@@ -94,10 +98,10 @@ class Feed:
         self.skips.report()
 
     def _plan_from(self, position: Position) -> Iterator[PlannedBatch]:
-        plan, first_epoch, start, stop = position
+        plan, first_epoch, start, limit = position
         ordered = self._ordered
         for epoch in count(first_epoch) if self._recurring else [first_epoch]:
-            for planned in plan.batches(epoch, start if epoch == first_epoch else 0, stop):
+            for planned in plan.batches(epoch, start if epoch == first_epoch else 0, limit):
                 ordered.append(planned)
                 yield planned
 

@@ -1,5 +1,6 @@
 """The one loader class that Lightning sees, for every kind of data."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sized
 from dataclasses import dataclass
 from types import SimpleNamespace
@@ -35,7 +36,7 @@ class Loader:
         dataset: Sized,
         plan: Plan,
         feed: Callable[[], Feed],
-        locate: Callable[["Loader"], tuple[int, int, int] | None],
+        locate: Callable[["Loader"], tuple[int, int, float] | None],
         passes: Passes,
     ) -> None:
         self.dataset = dataset
@@ -53,7 +54,7 @@ class Loader:
 
     @property
     def batch_size(self) -> int:
-        return self.plan.batch_size
+        return self.plan.batcher.batch_size
 
     @property
     def telemetry(self) -> Telemetry:
@@ -70,7 +71,7 @@ class Loader:
         return self._feed().skips.skipped
 
     def __len__(self) -> int:
-        return len(self.plan)
+        return self.plan.steps(self._coming_epoch())
 
     def set_epoch(self, epoch: int) -> None:
         if check_int("epoch", epoch, 0) != self._epoch:
@@ -79,11 +80,11 @@ class Loader:
 
     def __iter__(self) -> Iterator[Any]:
         # A generator, because Lightning calls iter() early and more than once: the position is read at the first next.
-        epoch, start, stop = self._locate(self) or self._own_position()
+        epoch, start, limit = self._locate(self) or self._own_position()
         self._epoch, self._resuming = epoch, False
-        self._feed().skips.begin(epoch, -(-self.plan.size // self.plan.world_size))
-        for step in range(start, len(self)):
-            yield self._take(epoch, step, stop if step < stop else len(self))
+        self._feed().skips.begin(epoch, -(-self.plan.samples(epoch) // self.plan.deal.world_size))
+        for step in range(start, self.plan.steps(epoch)):
+            yield self._take(epoch, step, limit if step < limit else math.inf)
 
     def state_dict(self) -> dict[str, int]:
         """The position after the latest batch. Under a Trainer, the DataModule's state takes precedence."""
@@ -94,19 +95,22 @@ class Loader:
         check_state_version(state)
         self._epoch, self._step, self._resuming = state["epoch"], state["step"], True
 
-    def _own_position(self) -> tuple[int, int, int]:
-        epoch = self._epoch if self._epoch_is_set or self._resuming else self._passes.next_epoch
-        if not self._epoch_is_set:
-            self._passes.next_epoch = epoch + (self.plan.world_size == 1)
-        return epoch, self._step if self._resuming else 0, len(self)
+    def _coming_epoch(self) -> int:
+        return self._epoch if self._epoch_is_set or self._resuming else self._passes.next_epoch
 
-    def _take(self, epoch: int, step: int, stop: int) -> Any:
-        feed = self._feed()
-        batch, self.latest = feed.take(Position(self.plan, self.plan.canonical_epoch(epoch), step, stop))
+    def _own_position(self) -> tuple[int, int, float]:
+        epoch = self._coming_epoch()
+        if not self._epoch_is_set:
+            self._passes.next_epoch = epoch + (self.plan.deal.world_size == 1)
+        return epoch, self._step if self._resuming else 0, math.inf
+
+    def _take(self, epoch: int, step: int, limit: float) -> Any:
+        feed, position = self._feed(), Position(self.plan, self.plan.canonical_epoch(epoch), step, limit)
+        batch, self.latest = feed.take(position)
         self._step = step + 1
         # Lightning never asks for the batch after the last, so a pass ends here and not after the loop.
-        if self._step == stop:
+        if self._step == position.stop:
             feed.skips.report()
-        if self._step == len(self) and not self._epoch_is_set:
+        if self._step == self.plan.steps(epoch) and not self._epoch_is_set:
             self._epoch, self._step, self._passes.next_epoch = epoch + 1, 0, epoch + 1
         return batch

@@ -8,11 +8,10 @@ from typing import Any, ClassVar, Literal
 
 import numpy as np
 
-from lightning_fastload.core.checks import check_choice, check_int, check_number
+from lightning_fastload.core.checks import check_choice, check_number
 from lightning_fastload.core.errors import ConfigError
-from lightning_fastload.core.weights import balanced_weights, checked_weights, describe_weights
 from lightning_fastload.image.task import ImageTask
-from lightning_fastload.runtime.lightning.datamodule import BaseDataModule
+from lightning_fastload.runtime.lightning.sampling import SamplingDataModule, checked_weights
 from lightning_fastload.runtime.skips import SkipLedger
 from lightning_fastload.sources.catalog import UNLABELLED
 from lightning_fastload.sources.lazy_catalog import LazyCatalog
@@ -23,7 +22,7 @@ from lightning_fastload.vision.timm_recipe import ImageRecipe
 Source = str | Path | Manifest | list[str]
 
 
-class RecipeDataModule(BaseDataModule):
+class RecipeDataModule(SamplingDataModule):
     """Files from class folders, manifests or tar shards, whose pixels go through an `ImageRecipe`.
 
     Args:
@@ -55,7 +54,7 @@ class RecipeDataModule(BaseDataModule):
         repeats: int = 1,
         **options: Any,
     ) -> None:
-        super().__init__(**options)
+        super().__init__(sample_weights=sample_weights, repeats=repeats, **options)
         self.source = source
         self.recipe = ImageRecipe() if recipe is None else recipe
         if not isinstance(self.recipe, ImageRecipe):
@@ -70,8 +69,6 @@ class RecipeDataModule(BaseDataModule):
         self.max_skip_fraction = max_skip_fraction
         if isinstance(sample_weights, str):
             check_choice("sample_weights, unless it is an array,", sample_weights, ("balanced",))
-        self.sample_weights = sample_weights
-        self.repeats = check_int("repeats", repeats, 1)
         self._index = LazyCatalog(source, self.suffixes, classes, self.val_split, self._count_as_setup)
 
     @property
@@ -89,20 +86,17 @@ class RecipeDataModule(BaseDataModule):
     def sample_names(self, split: str, ids: np.ndarray) -> list[str]:
         return [self._index.catalog.splits[split].files.path(index) for index in ids.tolist()]
 
-    @cached_property
-    def _weights(self) -> np.ndarray | None:
-        if self.sample_weights is None:
-            return None
+    def make_weights(self) -> np.ndarray:
         targets = self._index.catalog.splits["train"].targets
         if not isinstance(self.sample_weights, str):
             return checked_weights(self.sample_weights, len(targets))
         if targets.ndim > 1 or (targets == UNLABELLED).any():
             raise ConfigError("sample_weights='balanced' needs exactly one class per sample. Pass an array instead.")
-        return balanced_weights(targets)
+        return 1 / np.bincount(targets)[targets]
 
     @cached_property
     def _cumulative_weights(self) -> np.ndarray | None:
-        return None if self._weights is None else np.cumsum(self._weights)
+        return None if self._weighted is None else np.cumsum(self._weighted.weights)
 
     def find_splits(self) -> Collection[str]:
         return self._index.catalog.splits.keys()
@@ -124,12 +118,9 @@ class RecipeDataModule(BaseDataModule):
     def fingerprint_of(self, split: str) -> str:
         return self._index.catalog.splits[split].fingerprint
 
-    def _sampling(self) -> dict[str, Any]:
-        return {"weights": self._weights, "repeats": self.repeats}
-
     def describe_experiment(self) -> dict[str, Any]:
         recipe = {f"recipe.{name}": str(value) for name, value in asdict(self.recipe).items()}
-        return {"sample_weights": describe_weights(self._weights), "repeats": self.repeats} | recipe
+        return super().describe_experiment() | recipe
 
     def adopt_classes(self, classes: list[str], target_kind: str) -> bool:
         return self._index.adopt_classes(classes, target_kind, predicting=self._feeds.keys() == {"predict"})

@@ -5,15 +5,24 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
+from lightning_fastload.core.batchers import Deal, FixedSize
+from lightning_fastload.core.orders import Repeated, Sequential, Shuffled, Weighted
 from lightning_fastload.core.plan import Plan
+from tests.support.plans import GrowingOrder, UnevenBatches
 
 plans = settings(deadline=None, max_examples=150)
 sizes, batch_sizes, world_sizes = st.integers(1, 200), st.integers(1, 12), st.integers(1, 5)
 seeds, epochs = st.integers(0, 2**63), st.integers(0, 1000)
 
 
+def plan_of(size, batch_size, seed=0, rank=0, world_size=1, *, training=False, drop_last=False, **options):
+    order = Shuffled(size) if options.pop("shuffle", False) else Sequential(size)
+    order = Repeated(Weighted(options.pop("weights")) if "weights" in options else order, options.pop("repeats", 1))
+    return Plan(order, FixedSize(batch_size), Deal(world_size, training, drop_last), rank, seed, **options)
+
+
 def all_ranks(size, batch_size, world_size, epoch=0, **options):
-    each = (Plan(size, batch_size, rank=rank, world_size=world_size, **options) for rank in range(world_size))
+    each = (plan_of(size, batch_size, rank=rank, world_size=world_size, **options) for rank in range(world_size))
     return [list(plan.batches(epoch)) for plan in each]
 
 
@@ -26,7 +35,7 @@ def flat_ids(batches):
 def test_all_ranks_take_len_steps_and_no_batch_is_empty(size, batch_size, world_size, training, drop_last):
     ranks = all_ranks(size, batch_size, world_size, training=training, drop_last=drop_last)
     assert {len(batches) for batches in ranks} == {
-        len(Plan(size, batch_size, world_size=world_size, drop_last=drop_last))
+        plan_of(size, batch_size, world_size=world_size, drop_last=drop_last).steps(0)
     }
     smallest = batch_size if drop_last else 1
     assert all(smallest <= len(batch) <= batch_size for batches in ranks for batch in batches)
@@ -38,7 +47,7 @@ def test_evaluation_counts_each_sample_once_and_fills_only_where_it_must(size, b
     batches = [batch for rank in all_ranks(size, batch_size, world_size) for batch in rank]
     assert sorted(flat_ids(batch for batch in batches if not batch.filler)) == list(range(size))
     fillers = sum(batch.filler for batch in batches)
-    assert fillers == Plan(size, batch_size, world_size=world_size).padding
+    assert fillers == plan_of(size, batch_size, world_size=world_size).padding(0)
     assert fillers == 0 or batch_size == 1 or size < world_size
 
 
@@ -57,8 +66,8 @@ def test_training_sees_every_sample_and_repeats_only_the_few_needed(size, batch_
 @plans
 @given(sizes, batch_sizes, world_sizes, seeds, epochs, st.data())
 def test_a_pass_can_start_at_any_step(size, batch_size, world_size, seed, epoch, data):
-    plan = Plan(size, batch_size, seed, world_size - 1, world_size, training=True, shuffle=True)
-    start = data.draw(st.integers(0, len(plan)))
+    plan = plan_of(size, batch_size, seed, world_size - 1, world_size, training=True, shuffle=True)
+    start = data.draw(st.integers(0, plan.steps(epoch)))
 
     def content(batches):
         return [(batch.step, batch.ids.tolist(), batch.keys.tolist(), batch.key) for batch in batches]
@@ -80,7 +89,7 @@ def test_the_global_batch_does_not_depend_on_the_number_of_ranks(size, seed, wor
 
 
 def test_every_order_is_equally_likely():
-    plan = Plan(4, 4, training=True, shuffle=True)
+    plan = plan_of(4, 4, training=True, shuffle=True)
     counts = Counter(tuple(flat_ids(plan.batches(epoch))) for epoch in range(4800))
     assert len(counts) == 24
     assert stats.chisquare(list(counts.values())).pvalue > 0.001
@@ -88,12 +97,12 @@ def test_every_order_is_equally_likely():
 
 def test_the_order_of_a_seed_never_changes():
     """Checkpoints depend on it."""
-    (batch,) = Plan(8, 8, seed=1, training=True, shuffle=True).batches(2)
+    (batch,) = plan_of(8, 8, seed=1, training=True, shuffle=True).batches(2)
     assert (batch.ids.tolist(), int(batch.keys[0])) == ([4, 1, 2, 7, 5, 0, 6, 3], 4541380109665595446)
 
 
 def test_a_frozen_plan_replays_its_first_epoch():
-    plan = Plan(30, 4, training=True, shuffle=True, frozen=True)
+    plan = plan_of(30, 4, training=True, shuffle=True, frozen=True)
     assert [batch.keys.tolist() for batch in plan.batches(5)] == [batch.keys.tolist() for batch in plan.batches(0)]
     assert flat_ids(plan.batches(5)) == flat_ids(plan.batches(0))
 
@@ -111,3 +120,18 @@ def test_repeats_go_to_different_ranks_with_different_keys():
     assert flat_ids(ranks[0]) == flat_ids(ranks[1]) == flat_ids(ranks[2])
     assert len(set(flat_ids(ranks[0]))) == 20
     assert len({int(rank[0].keys[0]) for rank in ranks}) == 3
+
+
+@plans
+@given(sizes, world_sizes, seeds, st.integers(0, 5), st.booleans())
+def test_any_order_and_batcher_are_dealt_evenly_and_count_each_sample_once(size, world_size, seed, epoch, training):
+    deal = Deal(world_size, training)
+    each = [Plan(GrowingOrder(size), UnevenBatches(), deal, rank, seed) for rank in range(world_size)]
+    ranks = [list(plan.batches(epoch)) for plan in each]
+    assert {len(batches) for batches in ranks} == {each[0].steps(epoch)}
+    dealt = [batch for step in zip(*ranks, strict=True) for batch in step]
+    regular = len(dealt) - each[0].padding(epoch)
+    assert flat_ids(dealt[:regular]) == list(range(size + 3 * epoch * training))
+    assert [batch.filler for batch in dealt] == [not training and index >= regular for index in range(len(dealt))]
+    assert len({key for batch in dealt for key in batch.keys.tolist()}) == len(flat_ids(dealt))
+    assert flat_ids(each[-1].batches(epoch, 1)) == flat_ids(ranks[-1][1:])

@@ -7,6 +7,8 @@ import pytest
 import torch
 
 from lightning_fastload import FastloadError, import_dgl
+from lightning_fastload.core.batchers import FixedSize
+from lightning_fastload.core.orders import Sequential
 from lightning_fastload.core.plan import Plan
 from lightning_fastload.graph.backends import cpu
 from lightning_fastload.graph.backends.dgl import DglCpuBackend, DglGpuBackend, DglUvaBackend
@@ -224,7 +226,7 @@ def test_the_gpu_backends_code_runs_on_the_cpu_and_moves_the_graph_once(monkeypa
         backend.start()
     placed = weakref.ref(backends[0]._placed)
     assert placed() is backends[1]._placed
-    for produced in backends[0].run(Plan(30, 8).batches(0)):
+    for produced in backends[0].run(Plan(Sequential(30), FixedSize(8)).batches(0)):
         batch = backends[0].finish(produced.payload, None)
         assert torch.equal(batch.features[:, 0].long(), batch.input_nodes)
         assert list(map(tuple, batch.blocks[-1].edata["ends"].tolist())) == hops_of(batch)[0][1]

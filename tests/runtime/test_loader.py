@@ -7,8 +7,9 @@ import pytest
 import torch
 from torch.utils.data import DataLoader
 
-from lightning_fastload import DatasetDataModule, FastloadError, ImageDataModule, ImageRecipe
+from lightning_fastload import DatasetDataModule, FastloadError, FastloadWarning, ImageDataModule, ImageRecipe
 from tests.support.datasets import Noisy
+from tests.support.plans import GrowingOrder, UnevenBatches
 from tests.support.trainers import Recorder, quiet_trainer
 
 
@@ -45,6 +46,32 @@ def test_a_subclass_can_bring_its_own_validation():
 def test_repeats_without_shuffling_are_refused():
     with pytest.raises(FastloadError, match="repeats=2 with shuffle=False"):
         DatasetDataModule(Noisy(8), repeats=2, shuffle=False, num_workers=0).train_dataloader()
+
+
+def test_weights_without_shuffling_get_a_warning(photos):
+    with pytest.warns(FastloadWarning, match="shuffle=False has no effect with sample_weights"):
+        DatasetDataModule(Noisy(2), sample_weights=[1, 2], shuffle=False)
+    with pytest.warns(FastloadWarning, match="shuffle=False has no effect with sample_weights"):
+        ImageDataModule(photos, sample_weights="balanced", shuffle=False)
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_epochs_may_differ_in_length_and_batches_in_size(workers):
+    class Curriculum(DatasetDataModule):
+        def make_order(self, split):
+            return GrowingOrder(10)
+
+        def make_batcher(self, split):
+            return UnevenBatches()
+
+    data = Curriculum(range(30), num_workers=workers)
+    loader = data.train_dataloader()
+    for epoch in range(4):
+        steps, batches = len(loader), list(loader)
+        assert len(batches) == steps
+        assert torch.cat(batches).tolist() == list(range(10 + 3 * epoch))
+        assert len(set(map(len, batches))) > 1
+    data.teardown()
 
 
 class Large:

@@ -58,10 +58,6 @@ class DataKind(ABC):
     def auto_backend(self, device: torch.device) -> tuple[str, str]:
         """What "auto" stands for, and why."""
 
-    def _sampling(self) -> dict[str, Any]:
-        """Further `Plan` fields for training."""
-        return {}
-
     def describe_experiment(self) -> dict[str, Any]:
         """Further options that decide what training sees, as plain values. Ranks and resumed runs compare them."""
         return {}

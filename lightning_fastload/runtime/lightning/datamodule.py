@@ -7,8 +7,10 @@ from time import perf_counter
 from typing import Any
 
 from lightning_fastload.core import registry
+from lightning_fastload.core.batchers import Batcher, Deal, FixedSize
 from lightning_fastload.core.errors import ConfigError, DataError, FastloadWarning
 from lightning_fastload.core.log import log
+from lightning_fastload.core.orders import Order, Sequential, Shuffled
 from lightning_fastload.core.plan import Plan
 from lightning_fastload.runtime.feed import Feed
 from lightning_fastload.runtime.lightning.data_kind import DataKind
@@ -131,6 +133,15 @@ class BaseDataModule(CommonOptions, DataKind):
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_settings": None, "_feeds": {}, "_undo": ExitStack()}
 
+    # The pieces of a split's plan.
+
+    def make_order(self, split: str) -> Order:
+        size = len(self.make_task(split))
+        return Shuffled(size) if split == "train" and self.shuffle else Sequential(size)
+
+    def make_batcher(self, split: str) -> Batcher:
+        return FixedSize(self.batch_size if split == "train" else self.eval_batch_size or self.batch_size)
+
     # The machinery behind them.
 
     def _count_as_setup(self, seconds: float) -> None:
@@ -139,23 +150,22 @@ class BaseDataModule(CommonOptions, DataKind):
     def _plan(self, split: str) -> Plan:
         trainer = self._running_trainer()
         ranks = find_ranks(trainer)
-        shared: dict[str, Any] = {"seed": self._resolved_seed(), "rank": ranks.rank, "world_size": ranks.world_size}
-        size = len(self.make_task(split))
-        if split != "train":
-            return Plan(size, self.eval_batch_size or self.batch_size, **shared)
-        frozen = getattr(trainer, "overfit_batches", 0) > 0
-        shared |= {"shuffle": self.shuffle, "drop_last": self.drop_last, "frozen": frozen} | self._sampling()
-        plan = Plan(size, self.batch_size, training=True, **shared)
-        if plan.repeats > 1 and not plan.shuffle and plan.weights is None:
-            raise ConfigError(f"repeats={plan.repeats} with shuffle=False would never get past the first samples.")
-        return plan
+        training = split == "train"
+        return Plan(
+            self.make_order(split),
+            self.make_batcher(split),
+            Deal(ranks.world_size, training, training and self.drop_last),
+            ranks.rank,
+            self._resolved_seed(),
+            frozen=training and getattr(trainer, "overfit_batches", 0) > 0,
+        )
 
     def _describe(self, splits: list[str]) -> dict[str, Any]:
         description: dict[str, Any] = {"seed": self._resolved_seed()}
         for split in splits:
-            plan = self._plan(split)
-            description[f"{split} dataset"] = f"{plan.size} samples with fingerprint {self.fingerprint_of(split)}"
-            description[f"{split} global batch"] = plan.global_batch
+            plan, size = self._plan(split), len(self.make_task(split))
+            description[f"{split} dataset"] = f"{size} samples with fingerprint {self.fingerprint_of(split)}"
+            description[f"{split} global batch"] = plan.batcher.batch_size * plan.deal.world_size
         if "train" in splits:
             description |= {"shuffle": self.shuffle, "drop_last": self.drop_last} | self.describe_experiment()
         return description
@@ -165,15 +175,16 @@ class BaseDataModule(CommonOptions, DataKind):
             self._feeds.pop(split).close()
         self._feed(split)
         plan = self._plan(split)
-        if len(plan) == 0:
+        samples, batch_size, ranks = plan.samples(0), plan.batcher.batch_size, plan.deal.world_size
+        if plan.steps(0) == 0:
             raise ConfigError(
-                f"drop_last=True leaves no batch: the {split} split has {plan.size} samples, and batch_size="
-                f"{plan.batch_size} on {plan.world_size} rank(s) needs {plan.global_batch}."
+                f"drop_last=True leaves no batch: the {split} split has {samples} samples, and batch_size="
+                f"{batch_size} on {ranks} rank(s) needs {batch_size * ranks}."
             )
-        if plan.padding and not plan.training and plan.rank == 0:
+        if not plan.training and plan.rank == 0 and (fillers := plan.padding(0)):
             warnings.warn(
-                f"The {plan.size} {split} samples cannot give each of {plan.world_size} ranks a batch at every step, "
-                f"so {plan.padding} filler batch(es) repeat a sample. They have weight 0 in self.log, but "
+                f"The {samples} {split} samples cannot give each of {ranks} ranks a batch at every step, "
+                f"so {fillers} filler batch(es) repeat a sample. They have weight 0 in self.log, but "
                 "torchmetrics counts them unless the step checks `batch.filler`.",
                 FastloadWarning,
                 stacklevel=3,
@@ -228,9 +239,9 @@ class BaseDataModule(CommonOptions, DataKind):
         while self._feeds:
             self._feeds.popitem()[1].close()
 
-    def _locate(self, loader: Loader) -> tuple[int, int, int] | None:
+    def _locate(self, loader: Loader) -> tuple[int, int, float] | None:
         trainer = self._running_trainer()
-        if trainer is None and is_distributed() and loader.plan.world_size == 1:
+        if trainer is None and is_distributed() and loader.plan.deal.world_size == 1:
             raise ConfigError(
                 "This loader was made before the process group, so every rank would see all samples. Pass the "
                 "DataModule itself as Trainer.fit(model, datamodule=...), or make the loader after the group."

@@ -36,19 +36,23 @@ class Cursor:
     def __getstate__(self) -> dict[str, None]:
         return {"_anchor": None, "_trainer": None}
 
-    def locate(self, trainer: Trainer, loader: Loader) -> tuple[int, int, int] | None:
-        """Epoch, first step and expected end of the pass that begins now; None if the Trainer does not drive it."""
+    def locate(self, trainer: Trainer, loader: Loader) -> tuple[int, int, float] | None:
+        """Epoch, first step and limit of the pass that begins now; None if the Trainer does not drive it."""
         if not any(each is loader for each in internals.active_loaders(trainer)):
             return None
-        stop = int(min(len(loader), internals.batch_limit(trainer, loader)))
+        limit = internals.batch_limit(trainer, loader)
+
+        def stop(epoch: int) -> int:
+            return int(min(limit, loader.plan.steps(epoch)))
+
         if not (loader.plan.training and trainer.training):
-            return trainer.current_epoch, 0, stop
+            return trainer.current_epoch, 0, limit
         trained, index = internals.trained_batches(trainer), internals.next_batch_index(trainer)
-        anchor = self._now(trainer) or _Anchor(trainer.current_epoch, index % stop, trained)
-        if anchor.step > 0 and (index == 0 or anchor.step >= stop):
+        anchor = self._now(trainer) or _Anchor(trainer.current_epoch, index % stop(trainer.current_epoch), trained)
+        if anchor.step > 0 and (index == 0 or anchor.step >= stop(anchor.epoch)):
             anchor = _Anchor(anchor.epoch + 1, 0, trained)
         self._anchor, self._trainer = anchor, weakref.ref(trainer)
-        return anchor.epoch, anchor.step, stop
+        return anchor.epoch, anchor.step, limit
 
     def save(self, trainer: Trainer | None) -> dict[str, int] | None:
         anchor = None if trainer is None else self._now(trainer)
