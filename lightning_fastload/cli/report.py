@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from lightning_fastload.core.errors import ConfigError
-from lightning_fastload.monitor.record import read_records
+from lightning_fastload.monitor.output.record import read_records
 
 
 def main(command: str, arguments: list[str]) -> int:
@@ -22,7 +22,7 @@ def main(command: str, arguments: list[str]) -> int:
         raise ConfigError(f"--output {output} looks like a record. Name an .html file.")
 
     # Matplotlib takes a second to import, which a mistyped path should not wait for.
-    from lightning_fastload.monitor.report.page import render
+    from lightning_fastload.monitor.output.page import render
 
     page = render(records)
     try:

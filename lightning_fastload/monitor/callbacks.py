@@ -8,12 +8,12 @@ import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
 
 from lightning_fastload.core.errors import ConfigError
-from lightning_fastload.monitor.journal import BOTH, LOADER, OVERLAP, Journal
-from lightning_fastload.monitor.probe import Probe
-from lightning_fastload.monitor.stats import Stats
-from lightning_fastload.monitor.summary import Summary, only, summarise
-from lightning_fastload.monitor.table import print_table
-from lightning_fastload.monitor.tally import TIMELINE_STEPS
+from lightning_fastload.monitor.capture.trainer_passes import Probe
+from lightning_fastload.monitor.diagnose.summary import Summary, only, summarise
+from lightning_fastload.monitor.history import BOTH, LOADER, OVERLAP, Journal
+from lightning_fastload.monitor.measure.accumulator import TIMELINE_STEPS
+from lightning_fastload.monitor.measure.stats import Stats
+from lightning_fastload.monitor.output.terminal import print_table
 from lightning_fastload.runtime.lightning.ranks import is_distributed
 
 

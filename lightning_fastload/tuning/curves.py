@@ -3,9 +3,9 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from lightning_fastload.monitor.causes import CORES_FULL, PHASE_ADVICE, slowest_phase
-from lightning_fastload.monitor.diagnosis import LIMITING, diagnose
-from lightning_fastload.monitor.verdict import Finding
+from lightning_fastload.monitor.diagnose.diagnosis import LIMITING, diagnose
+from lightning_fastload.monitor.diagnose.starvation import CORES_FULL, PHASE_ADVICE, slowest_phase
+from lightning_fastload.monitor.diagnose.verdict import Finding
 from lightning_fastload.tuning.trial import FREE_BACKEND, Measurement, Options, Trial
 
 TIE = 0.05

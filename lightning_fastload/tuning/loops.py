@@ -11,8 +11,8 @@ from lightning.pytorch.loggers.logger import DummyLogger
 from lightning.pytorch.plugins.environments import LightningEnvironment
 
 from lightning_fastload.core.errors import ConfigError
-from lightning_fastload.monitor import meter
-from lightning_fastload.monitor.probe import Probe
+from lightning_fastload.monitor.capture import pass_timer as meter
+from lightning_fastload.monitor.capture.trainer_passes import Probe
 from lightning_fastload.runtime.lightning.datamodule import BaseDataModule
 from lightning_fastload.runtime.loader import Loader
 from lightning_fastload.tuning.trial import Measurement, Run

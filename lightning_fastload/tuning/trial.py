@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from statistics import median
 from typing import NamedTuple
 
-from lightning_fastload.monitor.stats import Stats
+from lightning_fastload.monitor.measure.stats import Stats
 
 FREE_BACKEND = "synthetic"
 

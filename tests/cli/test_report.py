@@ -11,7 +11,7 @@ import torch
 
 from lightning_fastload import LoaderMonitor
 from lightning_fastload.cli.main import main
-from lightning_fastload.monitor import record
+from lightning_fastload.monitor.output import record
 
 STORED = Path(__file__).parents[1] / "monitor" / "stored" / "v1"
 

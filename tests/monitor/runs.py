@@ -3,9 +3,9 @@
 import time
 
 from lightning_fastload import DeviceOverlap, LoaderLatency
-from lightning_fastload.monitor.stats import Setting, Stats
-from lightning_fastload.monitor.tally import Tally
-from lightning_fastload.monitor.timeline import Moments, Step
+from lightning_fastload.monitor.measure.accumulator import Tally
+from lightning_fastload.monitor.measure.stats import Setting, Stats
+from lightning_fastload.monitor.measure.timeline import Moments, Step
 from tests.support.trainers import Recorder, quiet_trainer
 
 

@@ -3,7 +3,7 @@
 import pytest
 
 from lightning_fastload.core.errors import FastloadError
-from lightning_fastload.monitor.stats import Producers, Setting, Stats, Times, Usage
+from lightning_fastload.monitor.measure.stats import Producers, Setting, Stats, Times, Usage
 from lightning_fastload.tuning import search
 from lightning_fastload.tuning.result import Machine, Tuning
 from lightning_fastload.tuning.trial import Measurement, Options, Run

@@ -9,7 +9,7 @@ import torch
 from torch.utils.data import DataLoader
 
 from lightning_fastload import DatasetDataModule, DeviceOverlap, FastloadError, FastloadWarning, LoaderLatency
-from lightning_fastload.monitor.record import read_records
+from lightning_fastload.monitor.output.record import read_records
 from tests.monitor.delays import Delayed
 from tests.monitor.runs import Sleeper, fit, monitored, short
 from tests.support.trainers import quiet_trainer

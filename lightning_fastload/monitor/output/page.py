@@ -8,8 +8,8 @@ from importlib import resources
 import jinja2
 
 from lightning_fastload.core.spans import PHASES
-from lightning_fastload.monitor.record import Pass, Record
-from lightning_fastload.monitor.report import charts
+from lightning_fastload.monitor.output import charts
+from lightning_fastload.monitor.output.record import Pass, Record
 
 _TIMELINE_STEPS = 12
 # A queue that was filled before the pass began hides the loader's pace for the first steps.

@@ -6,9 +6,9 @@ from typing import Any
 
 import torch.distributed as dist
 
-from lightning_fastload.monitor.diagnosis import diagnose
-from lightning_fastload.monitor.stats import Figures, Stats, across_ranks
-from lightning_fastload.monitor.verdict import Verdict
+from lightning_fastload.monitor.diagnose.diagnosis import diagnose
+from lightning_fastload.monitor.diagnose.verdict import Verdict
+from lightning_fastload.monitor.measure.stats import Figures, Stats, across_ranks
 
 
 @dataclass(frozen=True)

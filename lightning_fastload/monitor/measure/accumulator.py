@@ -3,9 +3,9 @@
 from string import digits
 
 from lightning_fastload.core.spans import MAIN_LANE
-from lightning_fastload.monitor.histogram import Histogram
-from lightning_fastload.monitor.stats import Event, Producers, Stats, Times
-from lightning_fastload.monitor.timeline import Moments, Overlap, Step
+from lightning_fastload.monitor.measure.histogram import Histogram
+from lightning_fastload.monitor.measure.stats import Event, Producers, Stats, Times
+from lightning_fastload.monitor.measure.timeline import Moments, Overlap, Step
 
 TIMELINE_STEPS = 200
 LOOP_LANE, DEVICE_LANE, COPY_LANE = "loop", "device", "copies"

@@ -4,10 +4,10 @@ import os
 from collections.abc import Sequence
 
 from lightning_fastload.core.checks import check_flag
-from lightning_fastload.monitor.stats import Figures
-from lightning_fastload.monitor.summary import Summary, only
-from lightning_fastload.monitor.verdict import Verdict
-from lightning_fastload.monitor.writer import RecordWriter
+from lightning_fastload.monitor.diagnose.summary import Summary, only
+from lightning_fastload.monitor.diagnose.verdict import Verdict
+from lightning_fastload.monitor.measure.stats import Figures
+from lightning_fastload.monitor.output.record_writer import RecordWriter
 
 LOADER, OVERLAP, BOTH = ("loader",), ("overlap",), ("loader", "overlap")
 

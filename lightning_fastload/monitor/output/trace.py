@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from lightning_fastload.monitor.tally import COPY_LANE, DEVICE_LANE, LOOP_LANE
+from lightning_fastload.monitor.measure.accumulator import COPY_LANE, DEVICE_LANE, LOOP_LANE
 
 _FIRST_LANES = (DEVICE_LANE, LOOP_LANE, COPY_LANE)
 

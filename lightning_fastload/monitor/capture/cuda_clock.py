@@ -9,7 +9,7 @@ from typing import NamedTuple
 import torch
 
 from lightning_fastload.core.spans import CopySpan
-from lightning_fastload.monitor.timeline import Copy, Moments, Step, align_clocks
+from lightning_fastload.monitor.measure.timeline import Copy, Moments, Step, align_clocks
 from lightning_fastload.runtime.device.events import EventPool, Mark
 
 

@@ -13,9 +13,9 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from matplotlib.ticker import FuncFormatter, MaxNLocator, PercentFormatter
 
-from lightning_fastload.monitor.record import Pass
-from lightning_fastload.monitor.stats import Event
-from lightning_fastload.monitor.trace import in_order
+from lightning_fastload.monitor.measure.stats import Event
+from lightning_fastload.monitor.output.record import Pass
+from lightning_fastload.monitor.output.trace import in_order
 
 # Okabe and Ito's colours, which stay distinct under colour blindness.
 PARTS = {

@@ -7,10 +7,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from lightning_fastload.core.spans import Span
-from lightning_fastload.monitor.histogram import Histogram
-from lightning_fastload.monitor.stats import Stats, across_ranks
-from lightning_fastload.monitor.tally import Tally
-from lightning_fastload.monitor.timeline import Copy, Overlap, Step, align_clocks, shared_length, union
+from lightning_fastload.monitor.measure.accumulator import Tally
+from lightning_fastload.monitor.measure.histogram import Histogram
+from lightning_fastload.monitor.measure.stats import Stats, across_ranks
+from lightning_fastload.monitor.measure.timeline import Copy, Overlap, Step, align_clocks, shared_length, union
 from tests.monitor.runs import on_a_queue, on_cpu, short, tallied, turn
 
 intervals = st.lists(st.tuples(st.integers(0, 40), st.integers(0, 8)).map(lambda pair: (pair[0], sum(pair))))

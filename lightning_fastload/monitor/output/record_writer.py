@@ -13,9 +13,9 @@ from time import perf_counter
 from typing import Any
 
 from lightning_fastload.core.errors import ConfigError, FastloadWarning
-from lightning_fastload.monitor.record import FORMAT, FORMAT_VERSION
-from lightning_fastload.monitor.summary import Summary, only
-from lightning_fastload.monitor.trace import chrome_trace
+from lightning_fastload.monitor.diagnose.summary import Summary, only
+from lightning_fastload.monitor.output.record import FORMAT, FORMAT_VERSION
+from lightning_fastload.monitor.output.trace import chrome_trace
 
 # The files are rewritten whole, so in a long run of short epochs some writes are put off.
 _RUN_TIME_PER_WRITE_TIME = 100

@@ -6,15 +6,15 @@ from pathlib import Path
 import pytest
 
 from lightning_fastload.core.spans import PHASES, Span
-from lightning_fastload.monitor.journal import BOTH
-from lightning_fastload.monitor.record import read_records
-from lightning_fastload.monitor.stats import Usage
-from lightning_fastload.monitor.summary import summarise
-from lightning_fastload.monitor.timeline import Copy
-from lightning_fastload.monitor.writer import RecordWriter
+from lightning_fastload.monitor.diagnose.summary import summarise
+from lightning_fastload.monitor.history import BOTH
+from lightning_fastload.monitor.measure.stats import Usage
+from lightning_fastload.monitor.measure.timeline import Copy
+from lightning_fastload.monitor.output.record import read_records
+from lightning_fastload.monitor.output.record_writer import RecordWriter
 from tests.monitor.runs import on_cpu, tallied
 
-STORED = Path(__file__).parent / "stored" / "v1"
+STORED = Path(__file__).parents[1] / "stored" / "v1"
 FREE_TO_CHANGE = ("created", "summary", "evidence", "advice")
 FIGURES = {
     "loader/train/setup_s": 1.5,

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Sequence
 from statistics import median
 
-from lightning_fastload.monitor.causes import crowding, why_starved
-from lightning_fastload.monitor.stats import Stats
-from lightning_fastload.monitor.verdict import Finding, Verdict
+from lightning_fastload.monitor.diagnose.starvation import crowding, why_starved
+from lightning_fastload.monitor.diagnose.verdict import Finding, Verdict
+from lightning_fastload.monitor.measure.stats import Stats
 
 # Shares of a pass's time from which a cause is named.
 LIMITING = 0.10

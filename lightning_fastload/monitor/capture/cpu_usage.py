@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import psutil
 
-from lightning_fastload.monitor.stats import Usage
+from lightning_fastload.monitor.measure.stats import Usage
 
 _SHORTEST_INTERVAL_S, _LONGEST_INTERVAL_S = 0.05, 2.0
 

@@ -7,8 +7,8 @@ from typing import Any
 import torch
 
 from lightning_fastload.core.spans import CopySpan
-from lightning_fastload.monitor.cuda import CudaClock, Marks
-from lightning_fastload.monitor.timeline import Moments
+from lightning_fastload.monitor.capture.cuda_clock import CudaClock, Marks
+from lightning_fastload.monitor.measure.timeline import Moments
 
 # A host time, and on CUDA the mark that was queued with it.
 _Stamp = tuple[float, Any]

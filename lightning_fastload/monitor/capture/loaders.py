@@ -8,9 +8,9 @@ import torch
 from torch.utils.data import DataLoader
 
 from lightning_fastload.core.spans import Telemetry
-from lightning_fastload.monitor.batches import SampleCounter
-from lightning_fastload.monitor.bus import bus_gb_per_s
-from lightning_fastload.monitor.stats import Setting
+from lightning_fastload.monitor.capture.batches import SampleCounter
+from lightning_fastload.monitor.capture.pcie import bus_gb_per_s
+from lightning_fastload.monitor.measure.stats import Setting
 from lightning_fastload.runtime.host import limits
 
 

@@ -10,7 +10,7 @@ import torch
 
 import lightning_fastload
 from lightning_fastload import LoaderMonitor
-from lightning_fastload.monitor.batches import SampleCounter, host_bytes
+from lightning_fastload.monitor.capture.batches import SampleCounter, host_bytes
 from tests.monitor.runs import Sleeper, fit, samples_per_batch
 
 

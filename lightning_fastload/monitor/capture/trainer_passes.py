@@ -9,10 +9,10 @@ from lightning.pytorch import Trainer
 from lightning.pytorch.callbacks import GradientAccumulationScheduler
 
 from lightning_fastload.core.spans import CopySpan
-from lightning_fastload.monitor.batches import host_bytes
-from lightning_fastload.monitor.meter import Meter, Run
-from lightning_fastload.monitor.stats import Stats
-from lightning_fastload.monitor.tap import Handler, MethodTap, ProfilerTap, StandIn
+from lightning_fastload.monitor.capture.batches import host_bytes
+from lightning_fastload.monitor.capture.interception import Handler, MethodTap, ProfilerTap, StandIn
+from lightning_fastload.monitor.capture.pass_timer import Meter, Run
+from lightning_fastload.monitor.measure.stats import Stats
 from lightning_fastload.runtime.lightning import internals
 
 _FETCHES = ("train_dataloader_next", "val_next", "test_next", "predict_next")

@@ -10,10 +10,10 @@ from torch.utils.data import DataLoader
 
 from lightning_fastload import DatasetDataModule, ImageDataModule, ImageRecipe, LoaderMonitor
 from lightning_fastload.core.spans import Span
-from lightning_fastload.monitor.bus import slowest_link_gb_per_s
-from lightning_fastload.monitor.diagnosis import diagnose
-from lightning_fastload.monitor.stats import Usage
-from lightning_fastload.monitor.timeline import Copy
+from lightning_fastload.monitor.capture.pcie import slowest_link_gb_per_s
+from lightning_fastload.monitor.diagnose.diagnosis import diagnose
+from lightning_fastload.monitor.measure.stats import Usage
+from lightning_fastload.monitor.measure.timeline import Copy
 from tests.monitor.delays import CostlyToReceive, Delayed, DelayedCollate, burn
 from tests.monitor.runs import Sleeper, fit, on_a_queue, on_cpu, short, tallied
 

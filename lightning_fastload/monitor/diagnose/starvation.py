@@ -2,8 +2,8 @@
 
 import math
 
-from lightning_fastload.monitor.stats import Producers, Stats
-from lightning_fastload.monitor.verdict import Finding
+from lightning_fastload.monitor.diagnose.verdict import Finding
+from lightning_fastload.monitor.measure.stats import Producers, Stats
 from lightning_fastload.runtime.host import limits
 
 _MOST = 0.5

@@ -9,14 +9,14 @@ from weakref import WeakValueDictionary
 import torch
 
 from lightning_fastload.core.spans import MAIN_LANE, BatchTrace, Span, Telemetry
-from lightning_fastload.monitor.batches import LazyFeatures
-from lightning_fastload.monitor.cuda import Backlog
-from lightning_fastload.monitor.loaders import Subject
-from lightning_fastload.monitor.stats import Stats
-from lightning_fastload.monitor.stopwatch import Reading, Stopwatch
-from lightning_fastload.monitor.tally import Tally
-from lightning_fastload.monitor.timeline import Moments, Step
-from lightning_fastload.monitor.usage import UsageSampler
+from lightning_fastload.monitor.capture.batches import LazyFeatures
+from lightning_fastload.monitor.capture.cpu_usage import UsageSampler
+from lightning_fastload.monitor.capture.cuda_clock import Backlog
+from lightning_fastload.monitor.capture.loaders import Subject
+from lightning_fastload.monitor.capture.stopwatch import Reading, Stopwatch
+from lightning_fastload.monitor.measure.accumulator import Tally
+from lightning_fastload.monitor.measure.stats import Stats
+from lightning_fastload.monitor.measure.timeline import Moments, Step
 
 # Between two steps this code is out of the CPU's caches, so counting many turns at once is several times cheaper.
 _TURNS_PER_COUNT = 32

@@ -6,7 +6,7 @@ import torch
 from torch.utils.data import DataLoader
 
 from lightning_fastload import FastloadError, LoaderMonitor
-from lightning_fastload.monitor.record import read_records
+from lightning_fastload.monitor.output.record import read_records
 from tests.monitor.delays import Delayed, burn
 from tests.monitor.runs import short
 

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from lightning_fastload.core.errors import DataError
-from lightning_fastload.monitor.stats import Event
-from lightning_fastload.monitor.verdict import Finding, Verdict
+from lightning_fastload.monitor.diagnose.verdict import Finding, Verdict
+from lightning_fastload.monitor.measure.stats import Event
 
 FORMAT = "fastload-record"
 FORMAT_VERSION = 1

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from tqdm import tqdm
 
-from lightning_fastload.monitor.summary import Summary
+from lightning_fastload.monitor.diagnose.summary import Summary
 
 # Group, name, heading, format.
 _COLUMNS = (

@@ -1,0 +1,1 @@
+"""The terminal's table, the record and the trace, and the page of `fastload report`."""
