@@ -77,6 +77,10 @@ class GraphTask:
         return np.stack([links[:, 0].repeat(count), targets.astype(np.int64)], axis=1)
 
 
+def describe_seed(sample_id: int) -> str:
+    return f"seed {sample_id} of its split"
+
+
 def _local(links: dict[EdgeType, np.ndarray], seeds: dict[str, np.ndarray]) -> dict[EdgeType, np.ndarray]:
     return {
         kind: np.stack([seeds[kind[0]].searchsorted(each[:, 0]), seeds[kind[2]].searchsorted(each[:, 1])], axis=1)

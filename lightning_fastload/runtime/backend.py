@@ -8,6 +8,9 @@ from typing import Any, ClassVar, Generic, TypeVar
 from lightning_fastload.core.errors import BadFileError
 from lightning_fastload.core.plan import PlannedBatch
 from lightning_fastload.core.spans import Span
+from lightning_fastload.runtime.executors.base import Executor
+from lightning_fastload.runtime.executors.stage import Stage
+from lightning_fastload.runtime.job import Producer
 from lightning_fastload.runtime.settings import Settings
 
 TaskT = TypeVar("TaskT")
@@ -49,6 +52,12 @@ class Backend(ABC, Generic[TaskT]):
         self.settings = settings
         self.workers = settings.workers
         """How many producers run beside the training thread."""
+        self.__stages: list[Stage] = []
+
+    def stage(self, producer: Producer, executor: Executor, sample_bytes: int = 0) -> Stage:
+        """Start a stage that ends with this backend."""
+        self.__stages.append(Stage(producer, executor, sample_bytes))
+        return self.__stages[-1]
 
     def start(self) -> None:
         """Do the one-off work. It is reported as set-up time."""
@@ -66,7 +75,10 @@ class Backend(ABC, Generic[TaskT]):
         return payload
 
     def worker_pids(self) -> Sequence[int]:
-        return self.settings.worker_pids()
+        own = (pid for stage in self.__stages for pid in stage.worker_pids())
+        return list(dict.fromkeys([*self.settings.worker_pids(), *own]))
 
     def close(self) -> None:
         """Stop every thread and process that the backend itself started."""
+        while self.__stages:
+            self.__stages.pop().close()

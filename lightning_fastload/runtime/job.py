@@ -1,7 +1,7 @@
 """What a worker runs: a stateless producer, applied to one planned batch at a time."""
 
 import traceback
-from collections.abc import Generator
+from collections.abc import Callable
 from typing import Any, Protocol
 
 import numpy as np
@@ -13,23 +13,36 @@ from lightning_fastload.core.spans import PhaseTimer, Span
 
 NO_SAMPLE = -1
 
-Results = Generator[tuple[PlannedBatch, Any, Span], None, None]
+Allocate = Callable[[tuple[int, ...], Any], np.ndarray]
+"""Gives an uninitialised array of a shape and a dtype."""
 
 
 class Job(PhaseTimer):
     """A producer's surroundings while it makes one batch. This one serves the training process itself."""
 
-    def __init__(self) -> None:
+    def __init__(self, allocate: Allocate = np.empty) -> None:
         super().__init__()
         self.sample_id = NO_SAMPLE
+        self.heartbeat = 0
+        self.used = 0
+        """The bytes that `empty` has given out."""
+        self.delegates = False
+        """To be set if other threads or a device do the work, so that this thread's CPU time says nothing."""
+        self._allocate = allocate
 
     def empty(self, shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
         """An uninitialised array that reaches the training process without a copy."""
-        return np.empty(shape, dtype)
+        array = self._allocate(shape, dtype)
+        self.used += array.nbytes
+        return array
 
     def working_on(self, sample_id: int) -> None:
         """Show progress, and say which sample a failure from here on concerns."""
         self.sample_id = sample_id
+        self.heartbeat += 1
+
+    def span(self, lane: str) -> Span:
+        return super().span(lane)._replace(cpu_s=None) if self.delegates else super().span(lane)
 
 
 class Producer(Protocol):
@@ -50,6 +63,11 @@ def produce(producer: Producer, planned: PlannedBatch, job: Job) -> Any:
     except Exception as error:
         subject = describe_batch(producer, planned) if job.sample_id == NO_SAMPLE else producer.describe(job.sample_id)
         raise WorkerError(f"{type(error).__name__} while loading {subject}:\n\n{traceback.format_exc()}") from error
+
+
+def describe_work(producer: Producer, planned: PlannedBatch, sample_id: int) -> str:
+    batch = describe_batch(producer, planned)
+    return batch if sample_id == NO_SAMPLE else f"{producer.describe(sample_id)} in {batch}"
 
 
 def describe_batch(producer: Producer, planned: PlannedBatch, most: int = 8) -> str:

@@ -1,6 +1,5 @@
 """What a backend is told about the run, once every "auto" is resolved."""
 
-import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
@@ -51,11 +50,6 @@ class Settings:
             pin = partial(pin_in_place, device=self.device) if self.pin_memory and self.pins_in_place else None
             self._pool = WorkerPool(self.workers, self.worker_timeout, pin, self.worker_cpus)
         return self._pool
-
-    def confine_to_worker_cpus(self) -> None:
-        """Keep the calling thread, and those that it starts, off the trainer's core if workers are pinned."""
-        if self.worker_cpus:
-            os.sched_setaffinity(0, {cpu for cpus in self.worker_cpus for cpu in cpus})
 
     def worker_pids(self) -> list[int]:
         return [] if self._pool is None else self._pool.pids()

@@ -5,13 +5,15 @@ from collections.abc import Generator, Iterator
 from lightning_fastload.core.plan import PlannedBatch
 from lightning_fastload.dataset.task import DatasetTask
 from lightning_fastload.runtime.backend import Backend, Produced
-from lightning_fastload.runtime.executors.prefetch import Prefetcher
+from lightning_fastload.runtime.executors.processes import in_processes
 
 
 class CpuBackend(Backend[DatasetTask]):
+    executor = staticmethod(in_processes)
+
     def start(self) -> None:
-        self._prefetcher = Prefetcher(self.task, self.settings)
+        self._stage = self.stage(self.task, self.executor(self.settings))
 
     def run(self, batches: Iterator[PlannedBatch]) -> Generator[Produced, None, None]:
-        for planned, batch, span in self._prefetcher.run(batches):
-            yield Produced(batch, len(planned), [span])
+        for planned, batch, spans in self._stage.run(batches):
+            yield Produced(batch, len(planned), spans)

@@ -7,10 +7,10 @@ from torch import Tensor
 from lightning_fastload.graph.backends.host import take_into
 from lightning_fastload.graph.backends.native_sampler import NativeSamplerBackend
 from lightning_fastload.graph.batching.packed import PackedBatch, attach_data
-from lightning_fastload.graph.sampling.gather import Allocate
 from lightning_fastload.graph.sampling.neighbourhood import Hop, Neighbourhood
 from lightning_fastload.graph.sampling.on_host import sample_neighbours
 from lightning_fastload.graph.task import Request
+from lightning_fastload.runtime.job import Allocate
 
 
 class CpuBackend(NativeSamplerBackend[np.ndarray]):

@@ -11,7 +11,6 @@ from torch import Tensor
 
 from lightning_fastload.core.errors import BackendUnavailableError, ConfigError
 from lightning_fastload.core.plan import PlannedBatch
-from lightning_fastload.core.spans import MAIN_LANE, PhaseTimer
 from lightning_fastload.graph.backends.dgl_sampling import DglSampling, HostProducer, build_graph
 from lightning_fastload.graph.backends.host import buffer_pool, host_tables, take_into
 from lightning_fastload.graph.batching.assemble import assemble
@@ -21,10 +20,13 @@ from lightning_fastload.graph.dgl_import import import_dgl, require_cuda
 from lightning_fastload.graph.sampling.gather import gather_rows
 from lightning_fastload.graph.storage.adjacency import Adjacency
 from lightning_fastload.graph.storage.content import EdgeType
-from lightning_fastload.graph.task import GraphTask
+from lightning_fastload.graph.task import GraphTask, describe_seed
 from lightning_fastload.graph.tensors import as_tensor
 from lightning_fastload.runtime.backend import Backend, Produced
-from lightning_fastload.runtime.executors.prefetch import Prefetcher
+from lightning_fastload.runtime.executors.processes import in_processes
+from lightning_fastload.runtime.executors.stage import Stage
+from lightning_fastload.runtime.executors.threads import Inline
+from lightning_fastload.runtime.job import Job
 from lightning_fastload.runtime.settings import Settings
 
 
@@ -66,8 +68,11 @@ class _DglBackend(Backend[GraphTask]):
             pass
 
     def run(self, batches: Iterator[PlannedBatch]) -> Generator[Produced, None, None]:
-        for planned in batches:
-            yield self._produce(planned)
+        if isinstance(self._placed, Stage):
+            results = self._placed.run(map(self.task.request, batches))
+        else:
+            results = Stage(self, Inline(self.settings)).run(batches)
+        return (Produced(packed, len(planned), spans) for planned, packed, spans in results)
 
     def finish(self, payload: PackedBatch, planned: PlannedBatch) -> Any:
         return assemble(payload, self.task, self._lazy)
@@ -81,10 +86,12 @@ class _DglBackend(Backend[GraphTask]):
     def _sampling(self, graph: Any, device: torch.device) -> DglSampling:
         return DglSampling(graph, device, self.task.batching, self.task.store.read_options.edge_weights)
 
-    def _produce(self, planned: PlannedBatch) -> Produced:
-        timer, placed = PhaseTimer(), self._placed
-        packed = placed.sampling.produce(self.task.request(planned), placed.tables, placed.take, timer)
-        return Produced(packed, len(planned), [timer.span(MAIN_LANE)])
+    def describe(self, sample_id: int) -> str:
+        return describe_seed(sample_id)
+
+    def produce(self, planned: PlannedBatch, job: Job) -> PackedBatch:
+        placed = self._placed
+        return placed.sampling.produce(self.task.request(planned), placed.tables, placed.take, job)
 
 
 class DglCpuBackend(_DglBackend):
@@ -92,22 +99,14 @@ class DglCpuBackend(_DglBackend):
 
     name = "dgl-cpu"
 
-    def run(self, batches: Iterator[PlannedBatch]) -> Generator[Produced, None, None]:
-        if not isinstance(self._placed, Prefetcher):
-            yield from super().run(batches)
-            return
-        results = self._placed.run(map(self.task.request, batches))
-        try:
-            yield from (Produced(packed, len(planned), [span]) for planned, packed, span in results)
-        finally:
-            results.close()
-
-    def _place(self, adjacencies: dict[EdgeType, Adjacency], tables: Tables) -> Prefetcher | _Placed:
+    def _place(self, adjacencies: dict[EdgeType, Adjacency], tables: Tables) -> Stage | _Placed:
         gather_rows(np.zeros(1), np.zeros(1, np.int64))  # Compiled here once, and not by every worker.
         batching, weights = self.task.batching, self.task.store.read_options.edge_weights
         producer = HostProducer(self._counts, adjacencies, tables, batching, weights)
         if self.settings.workers:
-            return Prefetcher(producer, self.settings)
+            stage = Stage(producer, in_processes(self.settings))
+            self.settings.on_close.append(stage.close)  # All splits share it.
+            return stage
         return _Placed(producer.sampling, tables, take_into(buffer_pool(self.settings).empty))
 
 

@@ -18,7 +18,7 @@ from lightning_fastload.graph.dgl_import import DglFirst, import_dgl
 from lightning_fastload.graph.options import Batching
 from lightning_fastload.graph.storage.adjacency import Adjacency
 from lightning_fastload.graph.storage.content import ID, EdgeType
-from lightning_fastload.graph.task import Request
+from lightning_fastload.graph.task import Request, describe_seed
 from lightning_fastload.graph.tensors import as_tensor
 from lightning_fastload.runtime.job import Job
 
@@ -141,7 +141,7 @@ class HostProducer:
         return self.sampling.produce(planned, self.tables, take_into(job.empty), job)
 
     def describe(self, sample_id: int) -> str:
-        return f"seed {sample_id} of its split"
+        return describe_seed(sample_id)
 
     def __getstate__(self) -> dict[str, Any]:
         return {"_dgl": DglFirst()} | {name: value for name, value in vars(self).items() if name != "sampling"}

@@ -1,5 +1,6 @@
 """What the backends with a sampler of our own have in common: all but where they sample and gather."""
 
+import weakref
 from abc import abstractmethod
 from collections.abc import Generator, Iterator
 from typing import Any, ClassVar, Generic
@@ -10,18 +11,17 @@ from torch import Tensor
 
 from lightning_fastload.core.errors import ConfigError
 from lightning_fastload.core.plan import PlannedBatch
-from lightning_fastload.core.spans import PhaseTimer
 from lightning_fastload.graph.backends.host import buffer_pool, host_tables
-from lightning_fastload.graph.backends.threads import ThreadedProducer
 from lightning_fastload.graph.batching.assemble import assemble
 from lightning_fastload.graph.batching.packed import Frame, PackedBatch, PackedGraph, Relation
 from lightning_fastload.graph.dgl_import import import_dgl, require_cuda
-from lightning_fastload.graph.sampling.gather import Allocate
 from lightning_fastload.graph.sampling.neighbourhood import ArrayT, Hop, Neighbourhood
 from lightning_fastload.graph.storage.content import ID
-from lightning_fastload.graph.task import GraphTask, Request
+from lightning_fastload.graph.task import GraphTask, Request, describe_seed
 from lightning_fastload.graph.tensors import as_tensor
 from lightning_fastload.runtime.backend import Backend, Produced
+from lightning_fastload.runtime.executors.threads import in_threads
+from lightning_fastload.runtime.job import NO_SAMPLE, Allocate, Job
 from lightning_fastload.runtime.settings import Settings
 
 
@@ -48,7 +48,6 @@ class NativeSamplerBackend(Backend[GraphTask], Generic[ArrayT]):
         adjacencies = task.store.adjacencies(local_ranks=settings.local_ranks)
         ((self._kind, self._adjacency),) = adjacencies.items()
         self._tables = host_tables(content, adjacencies)
-        self._threads: ThreadedProducer | None = None
 
     @abstractmethod
     def _sample(self, request: Request, allocate: Allocate) -> Neighbourhood[ArrayT]: ...
@@ -61,40 +60,35 @@ class NativeSamplerBackend(Backend[GraphTask], Generic[ArrayT]):
     def _gather(self, packed: PackedBatch, allocate: Allocate) -> None: ...
 
     def start(self) -> None:
-        shared = self.task.store.shared_while_used
-        self._buffers = shared(("buffers", self.settings), lambda: buffer_pool(self.settings))
-        self._threads = ThreadedProducer(self.settings, self.workers)
-        self._produce(self.task.rehearsal(), "")
+        buffers = self.task.store.shared_while_used(("buffers", self.settings), lambda: buffer_pool(self.settings))
+        self.produce(self.task.rehearsal(), Job(buffers.empty))
+        threads = in_threads(self.settings, "graph thread", self.workers, buffers.empty)
+        # Weakly, or a backend that is dropped would wait for the garbage collector.
+        self._stage = self.stage(weakref.proxy(self), threads)
 
     def run(self, batches: Iterator[PlannedBatch]) -> Generator[Produced, None, None]:
-        assert self._threads is not None
-        return self._threads.run(self._produce, batches)
+        return (Produced(packed, len(planned), spans) for planned, packed, spans in self._stage.run(batches))
 
     def finish(self, payload: PackedBatch, planned: PlannedBatch) -> Any:
         return assemble(payload, self.task)
 
     def close(self) -> None:
-        if self._threads is not None:
-            self._threads.close()
-        vars(self).pop("_buffers", None)
+        super().close()
+        vars(self).pop("_stage", None)  # With it go the buffers.
 
-    def _produce(self, planned: PlannedBatch, lane: str) -> tuple[Produced, int]:
-        timer, nbytes = PhaseTimer(), 0
+    def describe(self, sample_id: int) -> str:
+        return describe_seed(sample_id)
 
-        def allocate(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
-            nonlocal nbytes
-            array = self._buffers.empty(shape, dtype)
-            nbytes += array.nbytes
-            return array
-
+    def produce(self, planned: PlannedBatch, job: Job) -> PackedBatch:
+        job.working_on(NO_SAMPLE)
         request = self.task.request(planned)
-        sampled = self._sample(request, allocate)
-        timer.lap("sample")
-        packed = self._as_subgraph(request, sampled, allocate) if self._as_pyg else self._as_blocks(request, sampled)
-        timer.lap("collate")
-        self._gather(packed, allocate)
-        timer.lap("gather")
-        return Produced(packed, len(planned), [timer.span(lane)]), nbytes
+        sampled = self._sample(request, job.empty)
+        job.lap("sample")
+        packed = self._as_subgraph(request, sampled, job.empty) if self._as_pyg else self._as_blocks(request, sampled)
+        job.lap("collate")
+        self._gather(packed, job.empty)
+        job.lap("gather")
+        return packed
 
     def _as_blocks(self, request: Request, sampled: Neighbourhood[ArrayT]) -> PackedBatch:
         kind, blocks, nodes = self._kind[0], [], as_tensor(sampled.nodes)

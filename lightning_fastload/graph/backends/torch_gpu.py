@@ -15,13 +15,12 @@ from lightning_fastload.core.plan import PlannedBatch
 from lightning_fastload.graph.backends.host import take_into
 from lightning_fastload.graph.backends.native_sampler import NativeSamplerBackend
 from lightning_fastload.graph.batching.packed import PackedBatch, Tables, attach_data
-from lightning_fastload.graph.sampling.gather import Allocate
 from lightning_fastload.graph.sampling.neighbourhood import Hop, Neighbourhood
 from lightning_fastload.graph.sampling.on_device import sample_neighbours
 from lightning_fastload.graph.storage.adjacency import Adjacency
 from lightning_fastload.graph.task import GraphTask, Request
 from lightning_fastload.graph.tensors import as_tensor
-from lightning_fastload.runtime.backend import Produced
+from lightning_fastload.runtime.job import Allocate, Job
 from lightning_fastload.runtime.settings import Settings
 
 SHARE_OF_FREE_MEMORY = 0.5
@@ -98,10 +97,10 @@ class TorchGpuBackend(NativeSamplerBackend[Tensor]):
             self._stream.synchronize()  # Its kernels may still read the graph, which is freed next.
         vars(self).pop("_graph", None)
 
-    def _produce(self, planned: PlannedBatch, lane: str) -> tuple[Produced, int]:
+    def produce(self, planned: PlannedBatch, job: Job) -> PackedBatch:
         # The current stream is per thread. Sharing the loader's orders this work before the batch's hand-over.
         with nullcontext() if self._stream is None else torch.cuda.stream(self._stream):
-            return super()._produce(planned, lane)
+            return super().produce(planned, job)
 
     def _sample(self, request: Request, allocate: Allocate) -> Neighbourhood[Tensor]:
         graph, device = self._graph, self.settings.device

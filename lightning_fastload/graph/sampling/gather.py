@@ -1,15 +1,13 @@
 """Copying rows of a table, which is most of the time that a batch takes."""
 
 import math
-from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from lightning_fastload.core.jit import kernel
 from lightning_fastload.graph.sampling.intrinsics import CACHE_LINE, LOOKAHEAD, copy_bytes, fence, prefetch, stream_line
+from lightning_fastload.runtime.job import Allocate
 
-Allocate = Callable[[tuple[int, ...], Any], np.ndarray]
 """Makes an uninitialised array from a shape and a dtype, like `numpy.empty`."""
 
 _MOST_PREFETCHED_BYTES = 1024

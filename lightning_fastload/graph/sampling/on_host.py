@@ -10,10 +10,10 @@ import numpy as np
 
 from lightning_fastload.core.jit import kernel, lean_kernel
 from lightning_fastload.core.keys import derive_key
-from lightning_fastload.graph.sampling.gather import Allocate
 from lightning_fastload.graph.sampling.intrinsics import LOOKAHEAD, count_ones, prefetch
 from lightning_fastload.graph.sampling.neighbourhood import Hop, Neighbourhood
 from lightning_fastload.graph.storage.adjacency import Adjacency, readable
+from lightning_fastload.runtime.job import Allocate
 
 _STRIDE = np.uint64(0x9E3779B97F4A7C15)
 _ONE = np.uint64(1)

@@ -13,7 +13,7 @@ from lightning_fastload.image.decoding.encoded import EncodedImage, our_pixel_li
 from lightning_fastload.image.read import ImageProducer, Reading
 from lightning_fastload.image.task import ImageTask
 from lightning_fastload.runtime.backend import Produced
-from lightning_fastload.runtime.executors.torch_workers import TorchPrefetcher
+from lightning_fastload.runtime.executors.torch_workers import in_torch_workers
 from lightning_fastload.runtime.job import Job
 from lightning_fastload.runtime.settings import Settings
 from lightning_fastload.vision.geometry import Crop, resized_size
@@ -59,16 +59,10 @@ class PytorchBackend(ImageBackend):
     def __init__(self, task: ImageTask, settings: Settings) -> None:
         super().__init__(task, settings)
         task.refuse_tiled_cache("pytorch")
-        self._prefetcher = TorchPrefetcher(
-            PillowRenderer(task) if task.transform is None else Transformer(task), settings
+        self._stage = self.stage(
+            PillowRenderer(task) if task.transform is None else Transformer(task), in_torch_workers(settings)
         )
 
     def run(self, batches: Iterator[PlannedBatch]) -> Generator[Produced, None, None]:
-        for _, (images, reading), span in self._prefetcher.run(batches):
-            yield self.produced(images, reading, span)
-
-    def worker_pids(self) -> list[int]:
-        return self._prefetcher.worker_pids()
-
-    def close(self) -> None:
-        self._prefetcher.close()
+        for _, (images, reading), spans in self._stage.run(batches):
+            yield self.produced(images, reading, *spans)

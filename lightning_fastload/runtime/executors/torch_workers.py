@@ -1,110 +1,175 @@
-"""Running a producer in a plain `torch.utils.data.DataLoader`, for the reference backends."""
+"""Running a producer in the workers of a plain `torch.utils.data.DataLoader`, for the reference backends."""
 
 import os
 import shutil
-from collections.abc import Iterator
+from collections import deque
+from dataclasses import dataclass
 from functools import partial
+from itertools import cycle
 from typing import Any
 
+import numpy as np
 import torch
 from torch.utils.data import DataLoader, Dataset, get_worker_info
 
 from lightning_fastload.core.errors import ConfigError, FastloadError, WorkerError
 from lightning_fastload.core.plan import PlannedBatch
-from lightning_fastload.core.spans import MAIN_LANE
-from lightning_fastload.runtime.job import Job, Producer, Results, produce
+from lightning_fastload.runtime.executors.base import Executor, Outcome
+from lightning_fastload.runtime.executors.threads import Inline
+from lightning_fastload.runtime.host.topology import pin_worker
+from lightning_fastload.runtime.job import NO_SAMPLE, Job, Producer, produce
 from lightning_fastload.runtime.nested import map_movable
 from lightning_fastload.runtime.settings import Settings
 from lightning_fastload.runtime.workers.pickling import SMALLEST_SHARED_BYTES
+from lightning_fastload.runtime.workers.protocol import HEARTBEAT, MOST_JOBS_PER_WORKER, SAMPLE_ID
+from lightning_fastload.runtime.workers.watchdog import TICK_S, Watchdog
 
 _SHARED_MEMORY = "/dev/shm"
 
 
-class _Batches(Dataset[Any]):
-    """Indexed by planned batches."""
+def in_torch_workers(settings: Settings) -> Executor:
+    """A DataLoader's worker processes, or the calling thread if there are no workers."""
+    return _TorchWorkers(settings) if settings.workers else Inline(settings)
 
-    def __init__(self, producer: Producer, batches_in_memory: int) -> None:
+
+class _WatchedJob(Job):
+    def __init__(self, status: np.ndarray) -> None:
+        super().__init__()
+        self._status = status
+        self.working_on(NO_SAMPLE)
+
+    def working_on(self, sample_id: int) -> None:
+        self.sample_id = self._status[SAMPLE_ID] = sample_id
+        self._status[HEARTBEAT] += 1
+
+
+class _Batches(Dataset[Any]):
+    """Indexed by planned batches. `status` has a row for each worker, in shared memory."""
+
+    def __init__(self, producer: Producer, status: torch.Tensor, batches_in_memory: int) -> None:
         self._producer = producer
+        self._status = status
         self._batches_in_memory = batches_in_memory
         self._free_bytes = shutil.disk_usage(_SHARED_MEMORY).free if os.path.isdir(_SHARED_MEMORY) else float("inf")
 
-    def __getitem__(self, planned: PlannedBatch) -> Any:
-        worker, job = get_worker_info(), Job()
+    def __getitem__(self, planned: PlannedBatch) -> Outcome | FastloadError:
+        worker: Any = get_worker_info()
+        job = _WatchedJob(self._status.numpy()[worker.id])
         try:
-            result = produce(self._producer, planned, job)
-            if worker is not None:
-                self._check_shared_memory(result)
+            value = produce(self._producer, planned, job)
         except FastloadError as error:
             return error  # DataLoader would re-raise it with another message, or as another type.
-        return planned, result, job.span(MAIN_LANE if worker is None else f"worker {worker.id}")
-
-    def _check_shared_memory(self, result: Any) -> None:
         sizes: list[int] = []
-        map_movable(result, lambda item: _note_size(item, sizes))
-        needed = sum(sizes) * self._batches_in_memory
-        if needed > self._free_bytes:
-            raise ConfigError(
+        map_movable(value, lambda item: _note_size(item, sizes))
+        if (needed := sum(sizes) * self._batches_in_memory) > self._free_bytes:
+            return ConfigError(
                 f"Backend 'pytorch' needs {needed:,} bytes in {_SHARED_MEMORY}, which has {self._free_bytes:,} free. "
                 "Enlarge it (docker run --shm-size), lower num_workers, or use backend 'cpu', which needs none."
             )
+        return value, job.span(f"worker {worker.id}"), sum(sizes)
 
 
-class _Sampler:
-    batches: Iterator[PlannedBatch] = iter(())
+class _Submitted(deque[PlannedBatch]):
+    """The DataLoader's sampler. It runs dry between submissions, and then goes on."""
 
-    def __iter__(self) -> Iterator[PlannedBatch]:
-        return self.batches
+    def __iter__(self) -> "_Submitted":  # type: ignore[override]
+        return self
+
+    def __next__(self) -> PlannedBatch:
+        if not self:
+            raise StopIteration
+        return self.popleft()
 
 
-class TorchPrefetcher:
-    """The counterpart of `Prefetcher` on torch's own workers."""
+@dataclass(eq=False)
+class _Ticket:
+    planned: PlannedBatch
+    worker: int
+    outcome: Outcome | FastloadError | None = None
 
-    def __init__(self, producer: Producer, settings: Settings) -> None:
-        workers = settings.workers
-        per_worker = -(-settings.prefetch_batches // workers) if workers else None
-        self._sampler = _Sampler()
+
+class _TorchWorkers(Executor):
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings)
+        self.first_wave = settings.workers
+        self.capacity = settings.workers * MOST_JOBS_PER_WORKER
         self._iterator: Any = None
-        self._loader: Any = DataLoader(
-            _Batches(producer, workers * (per_worker or 0) + 2),
-            batch_size=None,
-            sampler=self._sampler,
-            collate_fn=_unchanged,
-            num_workers=workers,
-            prefetch_factor=per_worker,
-            persistent_workers=workers > 0,
-            pin_memory=settings.pin_memory,
-            worker_init_fn=partial(_stay_on, settings.worker_cpus) if settings.worker_cpus else None,
-            timeout=(settings.worker_timeout or 0) if workers else 0,
-            generator=torch.Generator(),  # Otherwise each pass would draw from the generator that the model uses.
-        )
+        self._unanswered: deque[_Ticket] = deque()
+        self._last_cancelled: _Ticket | None = None
 
-    def run(self, batches: Iterator[PlannedBatch]) -> Results:
-        self._sampler.batches = batches
-        self._iterator = iter(self._loader)
-        while (item := self._next()) is not None:
-            if isinstance(item, FastloadError):
-                raise item
-            planned, result, span = item
-            yield planned, map_movable(result, _own_if_small), span
+    def submit(self, planned: PlannedBatch) -> _Ticket:
+        if self._iterator is None:
+            self._start_workers()
+        self._submitted.append(planned)
+        self._iterator._try_put_index()  # A DataLoader would prefetch a fixed number, whatever their size.
+        self._unanswered.append(_Ticket(planned, next(self._turns)))
+        return self._unanswered[-1]
+
+    def result(self, ticket: _Ticket) -> Outcome:
+        while ticket.outcome is None:
+            self._answer_oldest()
+        if isinstance(ticket.outcome, FastloadError):
+            raise ticket.outcome
+        value, span, nbytes = ticket.outcome
+        return map_movable(value, _own_if_small), span, nbytes
+
+    def cancel(self, ticket: _Ticket) -> None:
+        self._last_cancelled = ticket
+
+    def settle(self) -> None:
+        while self._last_cancelled in self._unanswered:
+            self._answer_oldest()
+        self._last_cancelled = None
 
     def worker_pids(self) -> list[int]:
         return [process.pid for process in getattr(self._iterator, "_workers", ())]
 
     def close(self) -> None:
         # DataLoader otherwise stops its workers only when collected, which a stored traceback can put off for good.
-        if hasattr(self._iterator, "_shutdown_workers"):
+        if self._iterator is not None:
             self._iterator._shutdown_workers()
-        self._iterator = self._loader = None
+        self._iterator = None
+        self._unanswered.clear()
 
-    def _next(self) -> Any:
-        try:
-            return next(self._iterator, None)
-        except RuntimeError as error:
-            raise WorkerError(f"{error}. Backend 'cpu' replaces lost workers and names the sample at fault.") from error
+    def _start_workers(self) -> None:
+        settings, workers = self.settings, self.settings.workers
+        self._status = torch.zeros(workers, 2, dtype=torch.int64, device="cpu").share_memory_()
+        self._submitted, self._turns = _Submitted(), cycle(range(workers))
+        loader = DataLoader(
+            _Batches(self._producer, self._status, settings.prefetch_batches + 2),
+            batch_size=None,
+            sampler=self._submitted,
+            collate_fn=_unchanged,
+            num_workers=workers,
+            prefetch_factor=2 * MOST_JOBS_PER_WORKER,
+            persistent_workers=True,
+            pin_memory=settings.pin_memory,
+            worker_init_fn=partial(pin_worker, settings.worker_cpus, workers=workers),
+            timeout=TICK_S,
+            generator=torch.Generator(),  # Otherwise it would draw from the generator that the model uses.
+        )
+        self._iterator = iter(loader)
 
+    def _answer_oldest(self) -> None:
+        ticket, watchdog = self._unanswered[0], Watchdog(self.settings.worker_timeout)
+        status = self._status.numpy()[ticket.worker]
+        while ticket.outcome is None:
+            try:
+                ticket.outcome = next(self._iterator)
+            except RuntimeError as error:
+                if "DataLoader timed out" not in str(error):
+                    hint = "Backend 'cpu' replaces lost workers and names the sample at fault."
+                    return self._give_up(WorkerError(f"{error}. {hint}"))
+                if watchdog.has_stalled(int(status[HEARTBEAT])):
+                    return self._give_up(watchdog.error(self._producer, ticket.planned, int(status[SAMPLE_ID])))
+        self._unanswered.popleft()
+        return None
 
-def _stay_on(cpus: list[tuple[int, ...]], worker: int) -> None:
-    os.sched_setaffinity(0, cpus[worker])
+    def _give_up(self, error: WorkerError) -> None:
+        """A DataLoader cannot replace one worker, so the next job starts them all anew."""
+        for ticket in self._unanswered:
+            ticket.outcome = error
+        self.close()
 
 
 def _unchanged(item: Any) -> Any:

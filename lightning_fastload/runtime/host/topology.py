@@ -58,6 +58,12 @@ def place_workers(share: Sequence[Core], workers: int) -> list[tuple[int, ...]]:
     return [(cpu,) for cpu in islice(cycle([*by_thread, *reversed(trainer.cpus)]), workers)]
 
 
+def pin_worker(cpus: Sequence[tuple[int, ...]], worker: int, workers: int, pid: int = 0) -> None:
+    """Keep a process, by default the calling thread and those that it starts, on its share of the workers' CPUs."""
+    if cpus:
+        os.sched_setaffinity(pid, {cpu for place in cpus[worker::workers] for cpu in place})
+
+
 def _text(path: Path) -> str:
     try:
         return path.read_text().strip()

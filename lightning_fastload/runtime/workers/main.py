@@ -29,7 +29,6 @@ class _SlotJob(Job):
         self._worker = worker
         self._slot = slot
         self._mappings: list[Bytes] = []
-        self.used = 0
         self.working_on(NO_SAMPLE)
 
     def empty(self, shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:

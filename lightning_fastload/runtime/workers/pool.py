@@ -15,16 +15,15 @@ import numpy as np
 from lightning_fastload.core.errors import ConfigError, FastloadWarning, WorkerError
 from lightning_fastload.core.plan import PlannedBatch
 from lightning_fastload.core.spans import Span
-from lightning_fastload.runtime.job import NO_SAMPLE, Producer, describe_batch
+from lightning_fastload.runtime.host.topology import pin_worker
+from lightning_fastload.runtime.job import NO_SAMPLE, Producer, describe_work
 from lightning_fastload.runtime.workers import pickling, protocol
 from lightning_fastload.runtime.workers.arena import Arena, Memory, round_up
 from lightning_fastload.runtime.workers.process import WorkerProcess
 from lightning_fastload.runtime.workers.slots import Slot, Slots
+from lightning_fastload.runtime.workers.watchdog import TICK_S, Watchdog
 
 MOST_ATTEMPTS = 3
-# A worker's first job also pays for starting Python and for the imports, which can be slow on a shared file system.
-START_UP_GRACE_S = 120.0
-_TICK_S = 0.25
 
 
 @dataclass(frozen=True)
@@ -149,21 +148,17 @@ class WorkerPool:
             self._wait(ticket)
 
     def _wait(self, ticket: Ticket) -> None:
-        worker = ticket.slot.worker
-        heartbeat, silent_s = None, 0.0
+        worker, watchdog = ticket.slot.worker, Watchdog(self._timeout)
         while ticket.reply_bytes is None:
-            ready = self._poll.poll(_TICK_S * 1000)
+            ready = self._poll.poll(TICK_S * 1000)
             for descriptor, _ in ready:
                 self._receive(self._by_descriptor[descriptor])
             if ready:
                 continue
             if self._processes[worker].has_exited():
                 self._replace(worker)
-            # Ticks are counted instead of clock time, so that a suspended job does not time out when it wakes.
-            previous, heartbeat = heartbeat, int(self._status[worker, protocol.HEARTBEAT])
-            silent_s = silent_s + _TICK_S if heartbeat == previous else 0.0
-            if self._timeout is not None and silent_s >= self._timeout + (0 if heartbeat else START_UP_GRACE_S):
-                self._replace(worker, stalled=True)
+            if watchdog.has_stalled(int(self._status[worker, protocol.HEARTBEAT])):
+                self._replace(worker, watchdog)
 
     def _receive(self, worker: int) -> None:
         messages = os.read(self._processes[worker].replies, protocol.REPLY.size * protocol.MOST_JOBS_PER_WORKER)
@@ -181,14 +176,13 @@ class WorkerPool:
     def _start(self, worker: int) -> None:
         self._status[worker, [protocol.HEARTBEAT, protocol.SAMPLE_ID]] = 0, NO_SAMPLE
         process = self._processes[worker] = WorkerProcess(worker, self._arena.descriptor)
-        if self._cpus:
-            os.sched_setaffinity(process.pid, self._cpus[worker])
+        pin_worker(self._cpus, worker, self.size, process.pid)
         self._by_descriptor[process.replies] = worker
         self._poll.register(process.replies, select.POLLIN)
         for ticket in self._queues[worker]:
             process.send(ticket.request)
 
-    def _replace(self, worker: int, stalled: bool = False) -> None:
+    def _replace(self, worker: int, alarmed: Watchdog | None = None) -> None:
         process = self._processes.pop(worker)
         self._poll.unregister(process.replies)
         fate = f"Worker process {process.pid} {process.stop()}"
@@ -197,14 +191,9 @@ class WorkerPool:
             ticket = self._queues[worker][0]
             ticket.attempts += 1
             producer, sample_id = ticket.assignment.producer, int(self._status[worker, protocol.SAMPLE_ID])
-            batch = describe_batch(producer, ticket.planned)
-            subject = batch if sample_id == NO_SAMPLE else f"{producer.describe(sample_id)} in {batch}"
-            fate += f" while loading {subject}"
-            if stalled:
-                error = WorkerError(
-                    f"A worker made no progress for {self._timeout:g} s while loading {subject}. If one sample can "
-                    "really take that long, raise worker_timeout."
-                )
+            fate += f" while loading {describe_work(producer, ticket.planned, sample_id)}"
+            if alarmed is not None:
+                error = alarmed.error(producer, ticket.planned, sample_id)
             elif ticket.attempts >= MOST_ATTEMPTS:
                 error = WorkerError(
                     f"{fate}. This batch has ended {ticket.attempts} workers in a row: one of its samples crashes "

@@ -5,11 +5,7 @@ from typing import Any
 import torch
 
 from lightning_fastload.core.errors import ConfigError, WorkerError
-from lightning_fastload.core.plan import PlannedBatch
-from lightning_fastload.core.spans import PhaseTimer, Span
 from lightning_fastload.image.backends import dali as images
-from lightning_fastload.runtime.backend import Produced
-from lightning_fastload.runtime.executors.prefetch import Prefetcher
 from lightning_fastload.runtime.job import Job, produce
 from lightning_fastload.runtime.settings import Settings
 from lightning_fastload.video.backends.base import VideoBackend
@@ -47,11 +43,11 @@ class DaliCpuBackend(VideoBackend, images.DaliCpuBackend):
                 path = task.split.files.path(video)
                 raise ConfigError(f"Backend {self.name!r} cannot decode {path}: {reason}. Use backend 'cpu'.")
 
-    def start(self) -> None:
-        self._prefetcher = Prefetcher(ClipPacker(self.task), self.settings)
+    def _packer(self) -> Any:
+        return ClipPacker(self.task)
 
-    def _decode(self, planned: PlannedBatch, packed: Any, read: Span) -> Produced:
-        timer = PhaseTimer()
+    def produce(self, planned: Any, job: Job) -> Any:
+        packed, job.delegates = planned.earlier, True
         rejected: dict[int, str] = {}
         while True:
             try:
@@ -63,8 +59,8 @@ class DaliCpuBackend(VideoBackend, images.DaliCpuBackend):
                     raise WorkerError(f"Backend {self.name!r} failed, and not because of a file: {error}") from error
                 rejected |= found
                 packed = produce(ClipPacker(self.task, rejected), planned, Job())
-        timer.lap("decode")
-        return self.produced(clips, packed.cuts.reading, read, timer.span(self.name)._replace(cpu_s=None))
+        job.lap("decode")
+        return clips, packed.cuts.reading
 
     def _failing_videos(self, packed: PackedClips) -> dict[int, str]:
         inputs, reasons = pipeline_inputs(self._dali, packed, self._pads), {}

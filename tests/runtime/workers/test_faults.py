@@ -15,7 +15,7 @@ import torch
 from PIL import Image
 
 from lightning_fastload import DatasetDataModule, FastloadError, FastloadWarning, ImageDataModule, ImageRecipe
-from lightning_fastload.runtime.executors import prefetch
+from lightning_fastload.runtime.executors import processes
 from lightning_fastload.runtime.workers.slots import MOST_LEASES
 from tests.contract.suite import live_children
 from tests.support.datasets import Faulty, Noisy, UsesThreads
@@ -65,7 +65,7 @@ def test_a_batch_that_keeps_killing_workers_raises_and_names_its_samples():
 
 
 def test_a_system_without_the_worker_pool_gets_the_same_batches_from_torchs_workers(photos, monkeypatch):
-    monkeypatch.setattr(prefetch, "HAS_WORKER_POOL", False)
+    monkeypatch.setattr(processes, "HAS_WORKER_POOL", False)
     before, data = live_children(), IMAGES.build(photos, num_workers=2)
     seen = [IMAGES.note(batch) for batch in data.train_dataloader()]
     assert len(live_children() - before) == 2
@@ -74,14 +74,17 @@ def test_a_system_without_the_worker_pool_gets_the_same_batches_from_torchs_work
     assert seen == [IMAGES.note(batch) for batch in IMAGES.build(photos).train_dataloader()]
 
 
-def test_a_stuck_worker_raises_and_names_what_it_was_reading(photos):
+@pytest.mark.parametrize("backend", ["cpu", "pytorch"])
+def test_a_stuck_worker_raises_and_names_what_it_was_reading(photos, backend):
     stuck_size = Image.open(photos / "val" / "owl" / "005.jpg").size
 
     def transform(image):
         time.sleep(60 * (image.size == stuck_size))
         return np.zeros(1)
 
-    data = ImageDataModule(photos, num_workers=1, batch_size=4, eval_transform=transform, worker_timeout=3)
+    data = ImageDataModule(
+        photos, backend=backend, num_workers=1, batch_size=4, eval_transform=transform, worker_timeout=3
+    )
     loader = data.val_dataloader()
     with pytest.raises(FastloadError, match=r"no progress for 3 s while loading \S*owl/005\.jpg"):
         list(loader)
