@@ -33,7 +33,7 @@ class CopySpan(NamedTuple):
     nbytes: int
     pinned_bytes: int
     start: Any
-    """`runtime.events.Mark`s on the copy's stream. They may not have been reached yet."""
+    """`runtime.device.events.Mark`s on the copy's stream. They may not have been reached yet."""
     end: Any
 
 

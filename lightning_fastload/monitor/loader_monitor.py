@@ -11,18 +11,20 @@ import torch
 
 from lightning_fastload.core.checks import check_flag
 from lightning_fastload.core.errors import ConfigError
-from lightning_fastload.monitor.capture.pass_timer import Meter, Run
+from lightning_fastload.monitor.capture.pass_timer import AcrossPasses, PassTimer
 from lightning_fastload.monitor.diagnose.summary import summarise
-from lightning_fastload.monitor.history import BOTH, Journal
-from lightning_fastload.monitor.measure.accumulator import TIMELINE_STEPS
-from lightning_fastload.monitor.output.terminal import print_table
+from lightning_fastload.monitor.history import PassHistory
+from lightning_fastload.monitor.measure.events import TIMELINE_STEPS
+from lightning_fastload.monitor.measure.figures import ALL_GROUPS
+from lightning_fastload.monitor.measure.stats import PassStats
+from lightning_fastload.monitor.output.terminal import print_summaries
 from lightning_fastload.runtime.device import placement
-from lightning_fastload.runtime.lightning.ranks import find_ranks
+from lightning_fastload.runtime.lightning.ranks import find_ranks, gather
 
 T = TypeVar("T")
 
 
-class LoaderMonitor(Journal):
+class LoaderMonitor(PassHistory):
     """Measures loops without a Trainer: `for batch in monitor.watch(loader)`. The loop's body is the step.
 
     Args:
@@ -47,9 +49,9 @@ class LoaderMonitor(Journal):
         super().__init__(report_dir, verbose)
         self._device = None if device is None else placement.find_device(device, None, None)
         self._gather_ranks = check_flag("gather_ranks", gather_ranks)
-        self._run = Run(timeline_steps=0 if self._writer is None else TIMELINE_STEPS)
-        self._passes: Counter[str] = Counter()
-        self._open: list[Meter] = []
+        self._shared = AcrossPasses(timeline_steps=0 if self._writer is None else TIMELINE_STEPS)
+        self._passes_so_far: Counter[str] = Counter()
+        self._open_timers: list[PassTimer] = []
         if self._writer is not None and (problem := self._writer.problem()):
             raise ConfigError(problem)
 
@@ -65,30 +67,28 @@ class LoaderMonitor(Journal):
             raise ConfigError(f"watch() needs something to iterate over, not {type(loader).__name__}.")
         return (_SizedWatched if isinstance(loader, Sized) else _Watched)(self, loader, stage)
 
-    def _pass(self, loader: Iterable[T], stage: str) -> Iterator[T]:
+    def _timed_pass(self, loader: Iterable[T], stage: str) -> Iterator[T]:
         ranks = find_ranks(None)
-        self._run.rank, self._run.local_ranks = ranks.rank, ranks.local_ranks
-        in_use = torch.cuda.is_initialized()
-        device = self._device or (torch.device("cuda", torch.cuda.current_device()) if in_use else torch.device("cpu"))
+        self._shared.rank, self._shared.local_ranks = ranks.rank, ranks.local_ranks
         # A pass that is waiting for its batch, and not in its step, is being fed by this one.
-        outer = next((each for each in reversed(self._open) if each.stopwatch.reading.start), None)
+        outer = next((each for each in reversed(self._open_timers) if each.stopwatch.turn.start), None)
         if outer is not None:
             outer.stopwatch.end()
-            outer.leave(perf_counter())
-        meter = Meter(stage, [loader], device, self._run)
-        self._open.append(meter)
-        stopwatch, complete, failed = meter.stopwatch, False, False
+            outer.begin_nested_pass(perf_counter())
+        timer = PassTimer(stage, [loader], self._device or _device_in_use(), self._shared)
+        self._open_timers.append(timer)
+        stopwatch, complete, failed = timer.stopwatch, False, False
         try:
             stopwatch.ask()
             for batch in loader:
                 stopwatch.receive()
-                meter.see(batch)
+                timer.inspect(batch)
                 stopwatch.start()
                 try:
                     yield batch
                 finally:
                     stopwatch.end()
-                    meter.commit()
+                    timer.commit_turn()
                 del batch  # So that its buffer is free for the next one.
                 stopwatch.ask()
             complete = True
@@ -96,21 +96,27 @@ class LoaderMonitor(Journal):
             failed = True
             raise
         finally:
-            self._open.remove(meter)
+            self._open_timers.remove(timer)
             # After an early exit the other ranks may be anywhere.
-            self._finish(meter, stage, wait=not failed, gather=complete and self._gather_ranks and ranks.world_size > 1)
+            gathers = complete and self._gather_ranks and ranks.world_size > 1
+            stats = timer.finish(wait=not failed)
+            self._publish(stage, gather(stats) if gathers else [stats])
             if outer is not None:
-                outer.come_back()
+                outer.end_nested_pass()
 
-    def _finish(self, meter: Meter, stage: str, wait: bool, gather: bool) -> None:
-        summaries = summarise(meter.finish(wait), self._passes[stage], gather)
-        self._passes[stage] += 1
-        speaks = self._run.rank == 0 or not self._gather_ranks
-        self._keep(summaries, BOTH, writes=speaks)
+    def _publish(self, stage: str, by_rank: list[list[PassStats]]) -> None:
+        summaries = summarise(by_rank, epoch=self._passes_so_far[stage])
+        self._passes_so_far[stage] += 1
+        speaks = self._shared.rank == 0 or not self._gather_ranks
+        self._keep(summaries, ALL_GROUPS, writes=speaks)
         if self._writer is not None:
             self._writer.flush()  # Nothing tells a monitor which pass is the last.
         if self.verbose and speaks:
-            print_table(summaries, BOTH)
+            print_summaries(summaries, ALL_GROUPS)
+
+
+def _device_in_use() -> torch.device:
+    return torch.device("cuda", torch.cuda.current_device()) if torch.cuda.is_initialized() else torch.device("cpu")
 
 
 class _Watched(Generic[T]):
@@ -118,7 +124,7 @@ class _Watched(Generic[T]):
         self._monitor, self._loader, self._stage = monitor, loader, stage
 
     def __iter__(self) -> Iterator[T]:
-        return self._monitor._pass(self._loader, self._stage)
+        return self._monitor._timed_pass(self._loader, self._stage)
 
 
 class _SizedWatched(_Watched[T]):

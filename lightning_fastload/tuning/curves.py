@@ -3,9 +3,10 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from lightning_fastload.monitor.diagnose.diagnosis import LIMITING, diagnose
-from lightning_fastload.monitor.diagnose.starvation import CORES_FULL, PHASE_ADVICE, slowest_phase
-from lightning_fastload.monitor.diagnose.verdict import Finding
+from lightning_fastload.monitor.diagnose.advice import PHASE_ADVICE, SPLIT_CORES
+from lightning_fastload.monitor.diagnose.diagnosis import diagnose
+from lightning_fastload.monitor.diagnose.verdict import LIMITING, Finding
+from lightning_fastload.monitor.diagnose.workers import CORES_FULL, slowest_phase
 from lightning_fastload.tuning.trial import FREE_BACKEND, Measurement, Options, Trial
 
 TIE = 0.05
@@ -94,13 +95,14 @@ def _limit(curve: Mapping[int, Measurement], workers: int, more: int | None) -> 
         return Finding("workers", "More workers may still help.", evidence, f"Try more. {advice}", phase)
     if finding.code == "shallow_queue":
         return finding
+    before_and_after = (curve[workers].stats, seen.stats)
     if seen.starved_fraction < LIMITING:
-        before_ms, after_ms = (1000 * each.stats.device.step / each.stats.steps for each in (curve[workers], seen))
+        before_ms, after_ms = (each.ms_per_step(each.device.step) for each in before_and_after)
         evidence = f"With {more} worker(s), a step took {after_ms:,.1f} ms instead of {before_ms:,.1f}."
         if seen.stats.setting.compute_threads > 1:
-            advice = "Split the cores between num_workers and torch.set_num_threads, or get more cores."
+            advice = SPLIT_CORES
         return Finding("contention", "Loading slows the step as much as it saves.", evidence, advice, phase)
-    before_ms, after_ms = (1000 * sum(each.stats.phases.values()) / each.stats.steps for each in (curve[workers], seen))
+    before_ms, after_ms = (each.ms_per_step(sum(each.phases.values())) for each in before_and_after)
     evidence = f"With {more} worker(s), making a batch took {after_ms:,.1f} ms instead of {before_ms:,.1f}"
     evidence += f", and the run used {used:.1f} of {cores} core(s)."
     if phase == "storage":

@@ -11,11 +11,11 @@ from lightning.pytorch.loggers.logger import DummyLogger
 from lightning.pytorch.plugins.environments import LightningEnvironment
 
 from lightning_fastload.core.errors import ConfigError
-from lightning_fastload.monitor.capture import pass_timer as meter
-from lightning_fastload.monitor.capture.trainer_passes import Probe
+from lightning_fastload.monitor.capture.pass_timer import AcrossPasses, PassTimer
+from lightning_fastload.monitor.capture.trainer_passes import TrainerPasses
 from lightning_fastload.runtime.lightning.datamodule import BaseDataModule
 from lightning_fastload.runtime.loader import Loader
-from lightning_fastload.tuning.trial import Measurement, Run
+from lightning_fastload.tuning.trial import Measurement, TrialRun
 from lightning_fastload.tuning.window import Window
 
 # Finite, because schedulers ask the Trainer how many steps there will be.
@@ -42,9 +42,9 @@ class PlainLoop:
             if self._step is not None:
                 self._step(batch)
 
-    def run(self, data: BaseDataModule, alone: Window | None, with_step: Window | None) -> Run:
+    def run(self, data: BaseDataModule, alone: Window | None, with_step: Window | None) -> TrialRun:
         with _set_up(data):
-            return Run(
+            return TrialRun(
                 _measure_alone(data, self.device, alone) if alone else None,
                 _measure(data.train_dataloader(), self._step, self.device, with_step) if with_step else None,
             )
@@ -61,12 +61,12 @@ class TrainerLoop:
     def warm_up(self, data: BaseDataModule) -> None:
         self._fit(data, _Driver())
 
-    def run(self, data: BaseDataModule, alone: Window | None, with_step: Window | None) -> Run:
+    def run(self, data: BaseDataModule, alone: Window | None, with_step: Window | None) -> TrialRun:
         driver = _Driver(alone, with_step)
         self._fit(data, driver)
         if driver.with_step is None:
             raise ConfigError("The model ended the training by itself, before enough steps were measured.")
-        return Run(driver.alone, driver.with_step)
+        return TrialRun(driver.alone, driver.with_step)
 
     def _fit(self, data: BaseDataModule, driver: "_Driver") -> None:
         template = self._template
@@ -104,13 +104,13 @@ class _Driver(Callback):
     def __init__(self, alone: Window | None = None, with_step: Window | None = None) -> None:
         self.alone: Measurement | None = None
         self.with_step: Measurement | None = None
-        self._first_window, self._window = alone, with_step
-        self._probe: Probe | None = None
+        self._window_alone, self._window = alone, with_step
+        self._passes: TrainerPasses | None = None
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if self._first_window is not None:
+        if self._window_alone is not None:
             data = trainer.datamodule  # type: ignore[attr-defined]
-            self.alone = _measure_alone(data, trainer.strategy.root_device, self._first_window)
+            self.alone = _measure_alone(data, trainer.strategy.root_device, self._window_alone)
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         # A schedule could run out, or ask for a validation metric.
@@ -120,18 +120,18 @@ class _Driver(Callback):
     def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
         if self._window is None:
             trainer.should_stop = True
-        elif self._probe is not None:
-            self._probe.commit(None, None)
+        elif self._passes is not None:
+            self._passes.turns.commit()
             if self._window.has_closed():
-                self.with_step = Measurement.of(self._probe.finish_training()[0], self._window.thread_cores)
+                self.with_step = Measurement.of(self._passes.finish_training()[0], self._window.thread_cores)
                 self._window, trainer.should_stop = None, True
         elif self._window.has_opened():
-            self._probe = Probe(trainer, timeline_steps=0, joins_epochs=True)
-            self._probe.begin_training()
+            self._passes = TrainerPasses(trainer, timeline_steps=0, joins_epochs=True)
+            self._passes.begin_training()
 
     def close(self) -> None:
-        if self._probe is not None:
-            self._probe.close()
+        if self._passes is not None:
+            self._passes.close()
 
 
 @contextmanager
@@ -154,8 +154,8 @@ def _measure(loader: Loader, step: Callable[[Any], Any] | None, device: torch.de
     step(next(batches))
     while not window.has_opened():
         step(next(batches))
-    measuring = meter.Meter("train", [loader], device, meter.Run())
-    stopwatch = measuring.stopwatch
+    timer = PassTimer("train", [loader], device, AcrossPasses())
+    stopwatch = timer.stopwatch
     while True:
         stopwatch.ask()
         batch = next(batches)
@@ -164,9 +164,9 @@ def _measure(loader: Loader, step: Callable[[Any], Any] | None, device: torch.de
         step(batch)
         del batch  # So that its buffer is free for the next one.
         stopwatch.end()
-        measuring.commit()
+        timer.commit_turn()
         if window.has_closed():
-            return Measurement.of(measuring.finish()[0], window.thread_cores)
+            return Measurement.of(timer.finish()[0], window.thread_cores)
 
 
 def _endless(loader: Loader) -> Iterator[Any]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from statistics import median
 from typing import NamedTuple
 
-from lightning_fastload.monitor.measure.stats import Stats
+from lightning_fastload.monitor.measure.stats import PassStats
 
 FREE_BACKEND = "synthetic"
 
@@ -33,32 +33,34 @@ class Measurement:
     starved_fraction: float
     trainer_cpu_percent: float
     worker_cpu_percent: float
-    stats: Stats = field(repr=False, compare=False)
+    stats: PassStats = field(repr=False, compare=False)
 
     @classmethod
-    def of(cls, stats: Stats, thread_cores: float = 0.0) -> "Measurement":
+    def of(cls, stats: PassStats, thread_cores: float = 0.0) -> "Measurement":
         """`thread_cores` is what the loader's threads used within the training process."""
-        elapsed = stats.device.elapsed
         return cls(
-            samples_per_s=(stats.samples or 0) / elapsed,
-            starved_fraction=stats.device.wait / elapsed,
+            samples_per_s=(stats.samples or 0) / stats.device.elapsed,
+            starved_fraction=stats.starved_fraction,
             trainer_cpu_percent=100 * max((stats.usage.main or 0.0) - thread_cores, 0.0),
             worker_cpu_percent=100 * ((stats.usage.workers or 0.0) + thread_cores),
             stats=replace(stats, repeated=False),  # It began in mid-pass, so it had no start-up.
         )
 
 
-class Run(NamedTuple):
+class TrialRun(NamedTuple):
     """One start of the loader."""
 
     alone: Measurement | None
     with_step: Measurement | None
 
 
+Run = TrialRun
+
+
 @dataclass
 class Trial:
     options: Options
-    runs: list[Run]
+    runs: list[TrialRun]
     """The settings that decide the choice are run more than once."""
 
     @property

@@ -3,8 +3,9 @@
 import time
 
 from lightning_fastload import DeviceOverlap, LoaderLatency
-from lightning_fastload.monitor.measure.accumulator import Tally
-from lightning_fastload.monitor.measure.stats import Setting, Stats
+from lightning_fastload.monitor.measure.accumulator import StatsAccumulator
+from lightning_fastload.monitor.measure.figures import figures_of
+from lightning_fastload.monitor.measure.stats import PassStats, Setting
 from lightning_fastload.monitor.measure.timeline import Moments, Step
 from tests.support.trainers import Recorder, quiet_trainer
 
@@ -47,6 +48,10 @@ def short(figures):
     return {key.rpartition("/")[2]: value for key, value in figures.items()}
 
 
+def short_figures(stats):
+    return short(figures_of(stats))
+
+
 def samples_per_batch(figures):
     figures = short(figures)
     return round(figures["samples_per_s"] * figures["wait_ms_mean"] / 1000 / figures["wait_fraction"], 6)
@@ -57,11 +62,11 @@ def turn(asked, wait=0.0, transfer=0.0, step=0.0):
     return Moments(asked, asked + wait, start, start, start + step, start + step)
 
 
-def tallied(steps, rank=0, **setting):
-    tally = Tally(Stats(rank=rank, setting=Setting(**setting)), timeline_steps=5)
+def accumulated(steps, rank=0, **setting):
+    accumulator = StatsAccumulator(PassStats(rank=rank, setting=Setting(**setting)), timeline_steps=5)
     for step in steps:
-        tally.add(step)
-    return tally.finish()
+        accumulator.add(step)
+    return accumulator.finish()
 
 
 def on_cpu(count, wait, step, other=0.0, transfer=0.0, **fields):

@@ -3,10 +3,10 @@
 import pytest
 
 from lightning_fastload.core.errors import FastloadError
-from lightning_fastload.monitor.measure.stats import Producers, Setting, Stats, Times, Usage
+from lightning_fastload.monitor.measure.stats import CpuUsage, LoopTimes, PassStats, ProducerGroup, Setting
 from lightning_fastload.tuning import search
 from lightning_fastload.tuning.result import Machine, Tuning
-from lightning_fastload.tuning.trial import Measurement, Options, Run
+from lightning_fastload.tuning.trial import Measurement, Options, TrialRun
 
 START_UP_S = 2.0
 
@@ -18,11 +18,11 @@ def measured(workers, cores, load_s, step_s=0.0, phase="decode", lanes=None, rec
     turn_s = max(load_s / lanes, step_s + receive_s) if workers else load_s + step_s
     wait_s, cpu_s = turn_s - step_s, 0.01 * load_s if blocked else load_s
     span_s = load_s * workers / lanes if workers else load_s
-    stats = Stats(setting=Setting(ours=True, workers=workers, cores=cores, device="cuda"), steps=100, samples=1000)
-    stats.host = stats.device = Times(wait=100 * wait_s, step=100 * step_s)
+    stats = PassStats(setting=Setting(ours=True, workers=workers, cores=cores, device="cuda"), steps=100, samples=1000)
+    stats.host = stats.device = LoopTimes(wait=100 * wait_s, step=100 * step_s)
     stats.wait_cpu_s, stats.phases = 100 * (receive_s if workers else cpu_s), {phase: 100 * span_s}
-    stats.usage = Usage(main=stats.wait_cpu_s / stats.device.elapsed, workers=cpu_s / turn_s if workers else None)
-    stats.producers = [Producers(workers, 100 * span_s, 100 * cpu_s, stats.phases)] if workers else []
+    stats.usage = CpuUsage(main=stats.wait_cpu_s / stats.device.elapsed, workers=cpu_s / turn_s if workers else None)
+    stats.producers = [ProducerGroup(workers, 100 * span_s, 100 * cpu_s, stats.phases)] if workers else []
     return Measurement.of(stats)
 
 
@@ -40,7 +40,7 @@ class Scripted:
         if self.now == deadline:
             raise search.OutOfTime
         with_step = self.step_s and measured(options.num_workers, self.cores, **({"step_s": self.step_s} | arguments))
-        return Run(measured(options.num_workers, self.cores, **(arguments | {"step_s": 0.0})), with_step)
+        return TrialRun(measured(options.num_workers, self.cores, **(arguments | {"step_s": 0.0})), with_step)
 
     def sweep(self, given=Options("cpu", 2), backends=("cpu",), workers=None, budget_s=120):  # noqa: B008
         space = search.Space(given, backends, workers, self.cores)

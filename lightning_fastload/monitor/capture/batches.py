@@ -1,6 +1,5 @@
 """What can be learnt from the batches of a loader that tells nothing about itself."""
 
-import sys
 from collections.abc import Iterator, Mapping
 from dataclasses import fields, is_dataclass
 from itertools import islice
@@ -8,6 +7,8 @@ from typing import Any
 
 import numpy as np
 import torch
+
+from lightning_fastload.monitor.capture.graph_libraries import count_seeds, is_pyg_graph
 
 _MOST_MEMBERS = 64
 _DEEPEST = 4
@@ -34,7 +35,7 @@ class SampleCounter:
                 return _size_at(batch, self._place)
             except (LookupError, TypeError, AttributeError):
                 self._place = None
-        if (seeds := _graph_seeds(batch)) is not None:
+        if (seeds := count_seeds(batch)) is not None:
             return seeds
         places = list(_places(batch))
         matching = [place for place in places if _size_at(batch, place) == self._batch_size]
@@ -52,57 +53,9 @@ def host_bytes(batch: Any) -> tuple[int, int]:
     return sum(each.nbytes for each in tensors), sum(each.nbytes for each in tensors if each.is_pinned())
 
 
-class LazyFeatures:
-    """Watches the features that DGL has left in a batch's graphs to be gathered or copied on first use."""
-
-    def __init__(self, batch: Any) -> None:
-        self._columns = [
-            (str(name), column, _is_lazy(column))
-            for _, graph in _walk(batch)
-            if _is_dgl_graph(graph)
-            for frame in (*graph._node_frames, *graph._edge_frames)
-            for name, column in frame._columns.items()
-            if name not in ("_ID", "_TYPE")
-        ]
-
-    def fetched(self) -> list[str]:
-        """Once the step is over: the features that it had to fetch."""
-        names = {name for name, column, was_lazy in self._columns if was_lazy and not _is_lazy(column)}
-        if not names and all(was_lazy for _, _, was_lazy in self._columns):
-            # Nothing came ready, so the step fetched through copies of the graphs, or from the whole graph.
-            names = {name for name, column, _ in self._columns if column.dtype.is_floating_point}
-        return sorted(names)
-
-
-def _is_lazy(column: Any) -> bool:
-    if not isinstance(getattr(column, "storage", None), torch.Tensor):
-        return False
-    return column.index is not None or (
-        column.device is not None and torch.device(column.device[0]).type != column.storage.device.type
-    )
-
-
-def _is_dgl_graph(value: Any) -> bool:
-    return isinstance(value, getattr(sys.modules.get("dgl"), "DGLGraph", ()))
-
-
-def _graph_seeds(batch: Any) -> int | None:
-    """The seeds of a sampled graph, or the graphs of a batched one. Its arrays are as long as all its nodes."""
-    if isinstance(batch, list | tuple) and batch:
-        if _is_dgl_graph(batch[0]):
-            return int(batch[0].batch_size)
-        last = batch[-1][0] if isinstance(batch[-1], list) and batch[-1] else batch[-1]
-        if len(batch) >= 3 and _is_dgl_graph(last):
-            seeds = batch[1]
-            if _is_dgl_graph(seeds):
-                return int(seeds.num_edges())
-            return sum(map(len, seeds.values())) if isinstance(seeds, Mapping) else len(seeds)
-    elif _is_dgl_graph(batch):
-        return int(batch.batch_size)
-    elif hasattr(batch, "node_stores"):
-        sizes = [store["batch_size"] for store in batch.node_stores if "batch_size" in store]
-        return int(sum(sizes)) if sizes else getattr(batch, "num_graphs", None)
-    return None
+def contents(batch: Any) -> list[Any]:
+    """The batch and whatever is nested in it, but only the first members of a long list."""
+    return [member for _, member in _walk(batch)]
 
 
 def _members(value: Any) -> Iterator[tuple[Any, Any]]:
@@ -112,11 +65,12 @@ def _members(value: Any) -> Iterator[tuple[Any, Any]]:
         yield from enumerate(value)
     elif is_dataclass(value) and not isinstance(value, type):
         yield from ((each.name, getattr(value, each.name, None)) for each in fields(value))
-    elif hasattr(value, "node_stores"):
+    elif is_pyg_graph(value):
         yield from value.to_dict().items()
 
 
 def _walk(value: Any, keys: tuple[Any, ...] = (), most: int | None = _MOST_MEMBERS) -> Iterator[tuple[Any, Any]]:
+    """Each member with the keys that lead to it, depth first, up to `most` from each container."""
     yield keys, value
     if len(keys) < _DEEPEST and not isinstance(value, _ARRAYS):
         for key, member in islice(_members(value), most):
@@ -129,7 +83,8 @@ def _places(batch: Any) -> Iterator[_Place]:
     arrays = [(keys, each) for keys, each in members if isinstance(each, _ARRAYS) and not _is_ragged(each)]
     lists = [keys for keys, each in members if isinstance(each, list | tuple) and each]
     yield from ((keys, 0) for keys, array in arrays if array.ndim >= 1)
-    yield from ((keys, None) for keys in sorted(lists, key=lambda keys: not keys))
+    # The outermost list more likely holds the batch's parts than its samples, so it comes last.
+    yield from ((keys, None) for keys in sorted(lists, key=lambda keys: keys == ()))
     yield from ((keys, 1) for keys, array in arrays if array.ndim >= 2)
 
 

@@ -13,7 +13,7 @@ from lightning_fastload.monitor.measure.timeline import Copy, Moments, Step, ali
 from lightning_fastload.runtime.device.events import EventPool, Mark
 
 
-class Marks(NamedTuple):
+class StepMarks(NamedTuple):
     """The events of one step."""
 
     moments: Sequence[Mark]
@@ -34,16 +34,16 @@ class CudaClock:
         return self._pool.mark(self._stream)
 
 
-class Backlog:
+class QueuedSteps:
     """Steps that the host has queued and the device may not have finished."""
 
     def __init__(self) -> None:
-        self._steps: deque[tuple[Step, Marks]] = deque()
+        self._steps: deque[tuple[Step, StepMarks]] = deque()
         self._base: Mark | None = None
         self._base_time = 0.0
         self._offset = -math.inf
 
-    def add(self, step: Step, marks: Marks) -> None:
+    def add(self, step: Step, marks: StepMarks) -> None:
         self._steps.append((step, marks))
 
     def finished(self, wait: bool = False) -> Iterator[Step]:
@@ -59,7 +59,7 @@ class Backlog:
             self._steps.popleft()
             yield self._resolve(step, marks)
 
-    def _resolve(self, step: Step, marks: Marks) -> Step:
+    def _resolve(self, step: Step, marks: StepMarks) -> Step:
         # Elapsed times are float32, so each is taken from a nearby event and not from the start of the pass.
         base = self._base or marks.moments[0]
 

@@ -1,4 +1,4 @@
-"""Listening in on one Trainer for the length of a run.
+"""Intercepting calls to a Trainer's profiler and strategy, for the length of a run.
 
 Callback hooks cannot tell waiting from logging, but Lightning reports every part of its loops to `trainer.profiler`.
 """
@@ -12,10 +12,11 @@ from lightning.pytorch.profilers import PassThroughProfiler
 Handler = Callable[[], None]
 
 _MOST_NAMES = 1000
-_NOTHING = nullcontext()
+_NO_CONTEXT = nullcontext()
+_UNSEEN = object()
 
 
-class ProfilerTap:
+class ProfilerListener:
     """Passes every action on to a profiler, whose own time falls outside the handlers'.
 
     Args:
@@ -44,13 +45,13 @@ class ProfilerTap:
         self.profiler.stop(action_name)
 
     def profile(self, action_name: str) -> AbstractContextManager[Any]:
-        action = self._actions.get(action_name, _NOTHING)
-        if action is _NOTHING or self.on_next_action is not None:
+        action: Any = self._actions.get(action_name, _UNSEEN)
+        if action is _UNSEEN or self.on_next_action is not None:
             action = self._begin(action_name)
         if self._is_idle:
-            return action or _NOTHING
-        inner = self.profiler.profile(action_name)
-        return inner if action is None else _Nested(inner, action)
+            return action or _NO_CONTEXT
+        profiling = self.profiler.profile(action_name)
+        return profiling if action is None else _ProfiledAction(profiling, action)
 
     def _begin(self, name: str) -> "_Action | None":
         if self.on_next_action is not None:
@@ -59,18 +60,18 @@ class ProfilerTap:
             return self._actions[name]
         key = "" if name.startswith("[Callback]") else name.rpartition(".")[2]
         if key in self._on_start or key in self._on_stop:
-            self._actions[name] = _Action(self._on_start.get(key, _pass), self._on_stop.get(key, _pass))
+            self._actions[name] = _Action(self._on_start.get(key, _do_nothing), self._on_stop.get(key, _do_nothing))
         elif len(self._actions) < _MOST_NAMES:  # A user's own actions may have a new name each time.
             self._actions[name] = None
         return self._actions.get(name)
 
 
-class StandIn:
+class ProfilerStandIn:
     """What the Trainer holds as its profiler. It is a class apart because `__getattr__` slows all of one's lookups."""
 
-    def __init__(self, tap: ProfilerTap) -> None:
-        self.original = tap.profiler
-        self.start, self.stop, self.profile = tap.start, tap.stop, tap.profile
+    def __init__(self, listener: ProfilerListener) -> None:
+        self.original = listener.profiler
+        self.start, self.stop, self.profile = listener.start, listener.stop, listener.profile
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.original, name)
@@ -81,6 +82,8 @@ class StandIn:
 
 
 class _Action:
+    """The handlers of one action. A class, because `contextmanager` would cost every step microseconds."""
+
     def __init__(self, on_start: Handler, on_stop: Handler) -> None:
         self.on_start, self.on_stop = on_start, on_stop
 
@@ -91,27 +94,29 @@ class _Action:
         self.on_stop()
 
 
-class _Nested:
-    def __init__(self, outer: AbstractContextManager[Any], action: Any) -> None:
-        self._outer, self._action = outer, action
+class _ProfiledAction:
+    """An action's handlers within the context of the user's profiler."""
+
+    def __init__(self, profiling: AbstractContextManager[Any], action: _Action) -> None:
+        self._profiling, self._action = profiling, action
 
     def __enter__(self) -> Any:
-        result = self._outer.__enter__()
+        result = self._profiling.__enter__()
         self._action.on_start()
         return result
 
     def __exit__(self, *exception: Any) -> bool | None:
         self._action.on_stop()
-        return self._outer.__exit__(*exception)
+        return self._profiling.__exit__(*exception)
 
 
-class MethodTap:
+class MethodWrapper:
     """Routes the calls of one object's method through `around(method, *args, **kwargs)` until it is removed."""
 
     def __init__(self, owner: Any, name: str, around: Callable[..., Any]) -> None:
         self._owner, self._name, self._around = owner, name, around
         self._method = getattr(owner, name)
-        self._was_own = name in vars(owner)
+        self._was_instance_attribute = name in vars(owner)
         setattr(owner, name, self)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -120,7 +125,7 @@ class MethodTap:
     def remove(self) -> None:
         if vars(self._owner).get(self._name) is self:
             delattr(self._owner, self._name)
-            if self._was_own:
+            if self._was_instance_attribute:
                 setattr(self._owner, self._name, self._method)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -131,5 +136,5 @@ def _itself(value: Any) -> Any:
     return value
 
 
-def _pass() -> None:
+def _do_nothing() -> None:
     pass

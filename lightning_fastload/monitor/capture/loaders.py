@@ -14,18 +14,20 @@ from lightning_fastload.monitor.measure.stats import Setting
 from lightning_fastload.runtime.host import limits
 
 
-class Subject:
+class LoaderGroup:
     """The loaders that together make each step's batch. Usually there is one."""
 
     def __init__(self, loaders: Sequence[Any]) -> None:
-        found = [_telemetry(loader) for loader in loaders]
-        self.telemetries = list({id(each): each for each in found if each is not None}.values())
-        self.ours = bool(found) and None not in found
-        self._foreign = [loader for loader, telemetry in zip(loaders, found, strict=True) if telemetry is None]
+        telemetries = [_telemetry(loader) for loader in loaders]
+        self.telemetries = list({id(each): each for each in telemetries if each is not None}.values())
+        self.ours = bool(telemetries) and None not in telemetries
+        self._foreign = [loader for loader in loaders if _telemetry(loader) is None]
         self._counters = [SampleCounter(_batch_size(loader)) for loader in loaders]
         # Our loaders of one DataModule share their workers.
-        counts = [max((each.workers for each in self.telemetries), default=0), *map(_workers, self._foreign)]
-        self.workers = None if None in counts else sum(count or 0 for count in counts)
+        our_workers = max((each.workers for each in self.telemetries), default=0)
+        foreign_workers = [_workers(loader) for loader in self._foreign]
+        self.workers = None if None in foreign_workers else our_workers + sum(filter(None, foreign_workers))
+        """None if a loader does not tell."""
         self.loads_while_waiting = self.workers == 0 and not self.telemetries
 
     def setting(self, device: torch.device, local_ranks: int) -> Setting:
@@ -48,6 +50,7 @@ class Subject:
         return list(pids)
 
     def count_samples(self, batch: Any) -> int | None:
+        """The batch of several loaders has one part from each."""
         if len(self._counters) > 1 and isinstance(batch, Mapping | list | tuple) and len(batch) == len(self._counters):
             parts = batch.values() if isinstance(batch, Mapping) else batch
             counts = [counter.count(part) for counter, part in zip(self._counters, parts, strict=True)]
@@ -66,12 +69,14 @@ def _batch_size(loader: Any) -> int | None:
 
 
 def _workers(loader: Any) -> int | None:
-    if isinstance(loader, DataLoader):
-        # The record cannot hold a NumPy integer. DGL's loader can sample in a thread of its own.
-        return int(loader.num_workers) or (None if getattr(loader, "use_prefetch_thread", False) else 0)
-    return None
+    if not isinstance(loader, DataLoader):
+        return None
+    if loader.num_workers == 0 and getattr(loader, "use_prefetch_thread", False):
+        return None  # DGL's loader then samples in a thread of its own.
+    return int(loader.num_workers)  # The record cannot hold a NumPy integer.
 
 
 def _name(loader: Any) -> str:
-    kind = type(loader)
-    return f"dgl.{kind.__name__}" if kind.__module__.startswith("dgl.") else kind.__name__
+    """DGL's loader has the same name as torch's."""
+    name = type(loader).__name__
+    return f"dgl.{name}" if type(loader).__module__.startswith("dgl.") else name

@@ -19,10 +19,11 @@ def slowest_link_gb_per_s(folder: Path) -> float | None:
     for each in (folder, *folder.parents):
         try:
             # Not the current speed, which an idle GPU lowers to save power.
-            transfers = float((each / "max_link_speed").read_text().partition(" ")[0])
+            gigatransfers_per_s = float((each / "max_link_speed").read_text().partition(" ")[0])
             lanes = int((each / "current_link_width").read_text())
         except (OSError, ValueError):
             continue
-        payload_share = 8 / 10 if transfers <= 5 else 128 / 130
-        rates.append(transfers * lanes * payload_share / 8)
-    return min(filter(None, rates), default=None)
+        # The line code: 8b/10b up to PCIe 2.0, and 128b/130b from then on.
+        payload_share = 8 / 10 if gigatransfers_per_s <= 5 else 128 / 130
+        rates.append(gigatransfers_per_s * lanes * payload_share / 8)
+    return min((rate for rate in rates if rate > 0), default=None)

@@ -7,14 +7,14 @@ from typing import Any
 import torch
 
 from lightning_fastload.core.spans import CopySpan
-from lightning_fastload.monitor.capture.cuda_clock import CudaClock, Marks
+from lightning_fastload.monitor.capture.cuda_clock import CudaClock, StepMarks
 from lightning_fastload.monitor.measure.timeline import Moments
 
-# A host time, and on CUDA the mark that was queued with it.
+# A host time, and on CUDA the mark that was queued with it. A plain tuple made in place, which is cheapest.
 _Stamp = tuple[float, Any]
 
 
-class Reading:
+class TurnStamps:
     """The points of one turn that the loop has passed so far. Those that it skips take no time."""
 
     asked: _Stamp | None = None
@@ -24,23 +24,25 @@ class Reading:
     computed: _Stamp | None = None
     end: _Stamp | None = None
     pauses: tuple[tuple[_Stamp, _Stamp], ...] = ()
+    """Waits for a batch that the step itself asked for."""
     copies: tuple[CopySpan, ...] = ()
     """Those that the loop itself made, after the wait."""
     wait_cpu_s = 0.0
 
     def host(self) -> Moments:
-        asked, received, transferred, start, computed, end = self._stamps()
-        pauses = [(first[0], last[0]) for first, last in self.pauses] if self.pauses else ()
-        return Moments(asked[0], received[0], transferred[0], start[0], computed[0], end[0], pauses)
+        (asked, _), (received, _), (transferred, _), (start, _), (computed, _), (end, _) = self._stamps()
+        pauses = [(began, ended) for (began, _), (ended, _) in self.pauses] if self.pauses else ()
+        return Moments(asked, received, transferred, start, computed, end, pauses)
 
-    def marks(self, loaders_copies: Iterable[CopySpan]) -> Marks:
-        return Marks(
+    def marks(self, loaders_copies: Iterable[CopySpan]) -> StepMarks:
+        return StepMarks(
             [mark for _, mark in self._stamps()],
-            [(first[1], last[1]) for first, last in self.pauses],
+            [(began, ended) for (_, began), (_, ended) in self.pauses],
             [(copy, False) for copy in loaders_copies] + [(copy, True) for copy in self.copies],
         )
 
     def _stamps(self) -> tuple[_Stamp, ...]:
+        """In the order of `Moments`. A point that was skipped takes a neighbour's stamp."""
         end = self.end
         assert end is not None
         start = self.start or end
@@ -54,7 +56,7 @@ class Stopwatch:
 
     def __init__(self, device: torch.device) -> None:
         self.clock = CudaClock(device) if device.type == "cuda" else None
-        self.reading = Reading()
+        self.turn = TurnStamps()
         self._asking: _Stamp = (0.0, None)
         self._cpu_before = 0.0
 
@@ -63,23 +65,24 @@ class Stopwatch:
         self._asking = perf_counter(), self.clock and self.clock.mark()
 
     def receive(self) -> None:
-        reading, now = self.reading, (perf_counter(), self.clock and self.clock.mark())
-        reading.wait_cpu_s += min(thread_time() - self._cpu_before, now[0] - self._asking[0])
-        if reading.start is not None:
-            reading.pauses += ((self._asking, now),)
+        turn, now = self.turn, (perf_counter(), self.clock and self.clock.mark())
+        (asked_at, _), (received_at, _) = self._asking, now
+        turn.wait_cpu_s += min(thread_time() - self._cpu_before, received_at - asked_at)
+        if turn.start is not None:
+            turn.pauses += ((self._asking, now),)
         else:
             # Lightning reads one batch ahead in a loader without a length, so a first step follows two waits.
-            reading.asked, reading.received = reading.asked or self._asking, now
+            turn.asked, turn.received = turn.asked or self._asking, now
 
     def transferred(self) -> None:
-        self.reading.transferred = perf_counter(), self.clock and self.clock.mark()
+        self.turn.transferred = perf_counter(), self.clock and self.clock.mark()
 
     def start(self) -> None:
-        self.reading.start = perf_counter(), self.clock and self.clock.mark()
+        self.turn.start = perf_counter(), self.clock and self.clock.mark()
 
     def computed(self) -> None:
-        self.reading.computed = perf_counter(), self.clock and self.clock.mark()
+        self.turn.computed = perf_counter(), self.clock and self.clock.mark()
 
     def end(self) -> None:
-        if self.reading.end is None:
-            self.reading.end = perf_counter(), self.clock and self.clock.mark()
+        if self.turn.end is None:
+            self.turn.end = perf_counter(), self.clock and self.clock.mark()

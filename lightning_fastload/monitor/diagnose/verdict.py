@@ -2,6 +2,11 @@
 
 from dataclasses import dataclass
 
+LIMITING = 0.10
+"""The share of a pass's time from which a cause is named."""
+MOST = 0.5
+"""The share of a wait from which one cause explains it."""
+
 
 @dataclass(frozen=True)
 class Finding:

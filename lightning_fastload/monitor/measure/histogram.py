@@ -5,7 +5,7 @@ from collections import Counter
 
 _SHORTEST_S = 1e-7
 _BINS_PER_DECADE = 120
-COARSE_BINS_PER_DECADE = 8
+_COARSE_BINS_PER_DECADE = 8
 
 
 class Histogram:
@@ -33,8 +33,8 @@ class Histogram:
         """From, to and count of each occupied bin, at a resolution that suits a chart."""
         counts: Counter[int] = Counter()
         for index, count in self._counts.items():
-            counts[index * COARSE_BINS_PER_DECADE // _BINS_PER_DECADE] += count
+            counts[index * _COARSE_BINS_PER_DECADE // _BINS_PER_DECADE] += count
         return [
-            (10 ** (index / COARSE_BINS_PER_DECADE), 10 ** ((index + 1) / COARSE_BINS_PER_DECADE), counts[index])
+            (10 ** (index / _COARSE_BINS_PER_DECADE), 10 ** ((index + 1) / _COARSE_BINS_PER_DECADE), counts[index])
             for index in sorted(counts)
         ]

@@ -2,8 +2,9 @@
 
 import base64
 import io
+import math
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -13,12 +14,11 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from matplotlib.ticker import FuncFormatter, MaxNLocator, PercentFormatter
 
-from lightning_fastload.monitor.measure.stats import Event
-from lightning_fastload.monitor.output.record import Pass
-from lightning_fastload.monitor.output.trace import in_order
+from lightning_fastload.monitor.measure.events import DEVICE_LANE, LOOP_LANE, Event, lanes_of
+from lightning_fastload.monitor.output.record import RecordedPass
 
 # Okabe and Ito's colours, which stay distinct under colour blindness.
-PARTS = {
+_PARTS = {
     "step": ("step", "#0072b2"),
     "transfer": ("transfer", "#56b4e9"),
     "wait": ("waiting for data", "#d55e00"),
@@ -26,7 +26,7 @@ PARTS = {
     "setup": ("set-up", "#cc79a7"),
     "other": ("callbacks, logging", "#b4b9c0"),
 }
-_EVENTS = {name: PARTS[name] for name in ("step", "transfer", "wait")} | {"copy": ("copy", "#cc79a7")}
+_EVENTS = {name: _PARTS[name] for name in ("step", "transfer", "wait")} | {"copy": ("copy", "#cc79a7")}
 _LOADING = ("making a batch", "#009e73")
 _LINES = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00")
 _STYLE = {
@@ -43,6 +43,7 @@ _STYLE = {
 }
 _WIDE, _THIRD = 10.4, 3.4
 _MOST_BARS = 100
+_MOST_TICKS = 6
 _MOST_LANES = 12
 _LONGEST_LABEL = 28
 
@@ -52,28 +53,25 @@ def styled() -> AbstractContextManager[None]:
     return matplotlib.rc_context(_STYLE)  # type: ignore[arg-type]
 
 
-def breakdown(passes: Sequence[Pass]) -> str:
+def breakdown(passes: Sequence[RecordedPass]) -> str:
     """Seconds per epoch of one stage. Several passes in an epoch add up, and many epochs are averaged in groups."""
     epochs: list[tuple[int, dict[str, float]]] = []
     for each in passes:
         if not epochs or epochs[-1][0] != each.epoch:
-            epochs.append((each.epoch, dict.fromkeys(PARTS, 0.0)))
-        for part in PARTS:
+            epochs.append((each.epoch, dict.fromkeys(_PARTS, 0.0)))
+        for part in _PARTS:
             epochs[-1][1][part] += each.slowest.seconds.get(part, 0.0)
-    size = -(-len(epochs) // _MOST_BARS)
+    size = math.ceil(len(epochs) / _MOST_BARS)
     groups = [epochs[start : start + size] for start in range(0, len(epochs), size)]
     figure, axes = _figure(_THIRD, 2.6)
-    bottoms = [0.0] * len(groups)
-    for part, (label, colour) in PARTS.items():
-        heights = [sum(seconds[part] for _, seconds in group) / len(group) for group in groups]
-        if any(heights):
-            axes.bar(range(len(groups)), heights, 0.8, bottoms, color=colour, label=label)
-            bottoms = [bottom + height for bottom, height in zip(bottoms, heights, strict=True)]
-    ticks = range(0, len(groups), -(-len(groups) // 6))
-    axes.set_xticks(ticks, [str(groups[tick][0][0]) for tick in ticks])
+    means = [{part: sum(seconds[part] for _, seconds in group) / len(group) for part in _PARTS} for group in groups]
+    tallest = _stack(axes.bar, means, thickness=0.8)
+    # A group is labelled with its first epoch.
+    ticks = range(0, len(groups), math.ceil(len(groups) / _MOST_TICKS))
+    axes.set_xticks(ticks, [str(epochs[tick * size][0]) for tick in ticks])
     axes.set(xlabel="epoch" if size == 1 else f"epoch (means of {size})", ylabel="seconds")
     axes.set_xlim(-0.6, max(len(groups), 3) - 0.4)
-    axes.set_ylim(0, 1.05 * max(bottoms) or 1)
+    axes.set_ylim(0, 1.05 * tallest or 1)
     return _finish(figure, columns=2)
 
 
@@ -109,9 +107,10 @@ def waits(series: Mapping[str, Sequence[tuple[float, float, int]]]) -> str:
 
 def timeline(events: Sequence[Event], first: int, last: int) -> str:
     """What each lane did during some of the steps."""
-    shown = [event for event in events if first <= event.step <= last and event.lane in ("loop", "device")] or events
+    steps = [event for event in events if event.lane in (LOOP_LANE, DEVICE_LANE)]
+    shown = [event for event in steps if first <= event.step <= last] or events
     start, end = min(event.start for event in shown), max(event.end for event in shown)
-    lanes = in_order(event.lane for event in events)
+    lanes = lanes_of(events)
     hidden, lanes = len(lanes[_MOST_LANES:]), lanes[:_MOST_LANES]
     figure, axes = _figure(_WIDE, 0.95 + 0.27 * len(lanes))
     legend: dict[str, str] = {}
@@ -129,19 +128,26 @@ def timeline(events: Sequence[Event], first: int, last: int) -> str:
     return _finish(figure, columns=6, handles=[Patch(color=colour, label=label) for label, colour in legend.items()])
 
 
-def side_by_side(runs: Mapping[str, Pass]) -> str:
+def side_by_side(runs: Mapping[str, RecordedPass]) -> str:
     """Each run's pass, as time per batch."""
     figure, axes = _figure(_WIDE, 0.95 + 0.3 * len(runs))
     ranks = [each.slowest for each in runs.values()]
-    lefts = [0.0] * len(runs)
-    for part, (label, colour) in PARTS.items():
-        widths = [1000 * rank.seconds.get(part, 0.0) / max(rank.batches, 1) for rank in ranks]
-        if any(widths):
-            axes.barh(range(len(runs)), widths, 0.7, lefts, color=colour, label=label)
-            lefts = [left + width for left, width in zip(lefts, widths, strict=True)]
+    ms = [{part: 1000 * rank.seconds.get(part, 0.0) / max(rank.batches, 1) for part in _PARTS} for rank in ranks]
+    widest = _stack(axes.barh, ms, thickness=0.7)
     axes.set_yticks(range(len(runs)), map(_label, runs))
-    axes.set(xlabel="ms per batch", ylim=(len(runs) - 0.5, -0.5), xlim=(0, 1.03 * max(lefts) or 1))
+    axes.set(xlabel="ms per batch", ylim=(len(runs) - 0.5, -0.5), xlim=(0, 1.03 * widest or 1))
     return _finish(figure, columns=6)
+
+
+def _stack(draw: Callable[..., Any], bars: Sequence[Mapping[str, float]], thickness: float) -> float:
+    """Draw each bar's parts end to end, and return the length of the longest bar."""
+    ends = [0.0] * len(bars)
+    for part, (label, colour) in _PARTS.items():
+        lengths = [bar[part] for bar in bars]
+        if any(lengths):
+            draw(range(len(bars)), lengths, thickness, ends, color=colour, label=label)
+            ends = [end + length for end, length in zip(ends, lengths, strict=True)]
+    return max(ends)
 
 
 def _figure(width: float, height: float) -> tuple[Figure, Axes]:

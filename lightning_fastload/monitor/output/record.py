@@ -10,38 +10,41 @@ from typing import Any
 
 from lightning_fastload.core.errors import DataError
 from lightning_fastload.monitor.diagnose.verdict import Finding, Verdict
-from lightning_fastload.monitor.measure.stats import Event
+from lightning_fastload.monitor.measure.events import Event
+from lightning_fastload.monitor.measure.figures import Figures, by_name
 
 FORMAT = "fastload-record"
 FORMAT_VERSION = 1
 LARGEST_BYTES = 256 * 2**20
 
-_FILE_NAME = re.compile(r"record(?:-(\d+))?\.json")
+_FILE_NAME = re.compile(r"record(?:-(?P<number>\d+))?\.json")
 
 
 @dataclass(frozen=True)
-class Rank:
+class RecordedRank:
     rank: int
     batches: int
     setting: dict[str, Any]
-    figures: dict[str, float]
+    figures: Figures
     """Under the last parts of their keys."""
     seconds: dict[str, float]
+    """The whole pass, by what the device spent it on."""
     waits: list[tuple[float, float, int]]
+    """From, to and count of each bin."""
 
 
 @dataclass(frozen=True)
-class Pass:
+class RecordedPass:
     stage: str
     epoch: int
-    figures: dict[str, float]
+    figures: Figures
     verdict: Verdict
-    ranks: list[Rank]
+    ranks: list[RecordedRank]
     timelines: dict[int, list[Event]]
     """By rank. Most passes have none."""
 
     @property
-    def slowest(self) -> Rank:
+    def slowest(self) -> RecordedRank:
         """The rank that the verdict names, or else the one that waited longest."""
         named = [rank for rank in self.ranks if rank.rank == self.verdict.findings[0].rank]
         return max(named or self.ranks, key=lambda rank: rank.seconds.get("wait", 0.0))
@@ -52,7 +55,7 @@ class Record:
     name: str
     path: Path
     created: str
-    passes: list[Pass]
+    passes: list[RecordedPass]
 
 
 def read_records(path: Path) -> list[Record]:
@@ -64,7 +67,8 @@ def read_records(path: Path) -> list[Record]:
     try:
         if not path.is_dir():
             return [_read(path)]
-        numbered = [(int(match[1] or 1), file) for file in path.iterdir() if (match := _FILE_NAME.fullmatch(file.name))]
+        matches = {file: _FILE_NAME.fullmatch(file.name) for file in path.iterdir()}
+        numbered = [(int(match["number"] or 1), file) for file, match in matches.items() if match]
         if not numbered:
             raise DataError(f"{path} has no record.json. Give the report_dir of a run that has finished an epoch.")
         return [_read(file) for _, file in sorted(numbered)]
@@ -74,7 +78,7 @@ def read_records(path: Path) -> list[Record]:
 
 def _read(path: Path) -> Record:
     if path.stat().st_size > LARGEST_BYTES:
-        raise DataError(f"{path} is larger than {LARGEST_BYTES >> 20} MiB, the limit for a record.")
+        raise DataError(f"{path} is larger than {LARGEST_BYTES // 2**20} MiB, the limit for a record.")
     try:
         content = json.loads(path.read_bytes())
     except (ValueError, RecursionError) as error:
@@ -92,7 +96,7 @@ def _read(path: Path) -> Record:
         for timeline in content["timelines"]:
             events = [_event(*event) for event in timeline["events"]]
             timelines.setdefault(int(timeline["pass"]), {})[int(timeline["rank"])] = events
-        passes = [_pass(entry, timelines.get(index, {})) for index, entry in enumerate(_filled(content, "passes"))]
+        passes = [_pass(entry, timelines.get(index, {})) for index, entry in enumerate(_non_empty(content, "passes"))]
         return Record(_name(path), path, str(content["created"]), passes)
     except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as error:
         reason = f"{error} is missing" if isinstance(error, KeyError) else error
@@ -103,47 +107,51 @@ def _name(path: Path) -> str:
     match = _FILE_NAME.fullmatch(path.name)
     if match is None:
         return path.stem
-    return path.resolve().parent.name + (f" ({match[1]})" if match[1] else "")
+    return path.resolve().parent.name + (f" ({match['number']})" if match["number"] else "")
 
 
-def _pass(entry: dict[str, Any], timelines: dict[int, list[Event]]) -> Pass:
+def _pass(entry: dict[str, Any], timelines: dict[int, list[Event]]) -> RecordedPass:
     stage, epoch, verdict = str(entry["stage"]), int(entry["epoch"]), entry["verdict"]
-    findings = tuple(map(_finding, _filled(verdict, "findings")))
-    return Pass(
+    findings = tuple(map(_finding, _non_empty(verdict, "findings")))
+    return RecordedPass(
         stage,
         epoch,
         _numbers(entry["figures"]),
-        Verdict(stage, epoch, findings, _maybe(_number, verdict["max_speedup"]), bool(verdict["speedup_is_floor"])),
-        list(map(_rank, _filled(entry, "ranks"))),
+        Verdict(
+            stage, epoch, findings, _unless_none(_number, verdict["max_speedup"]), bool(verdict["speedup_is_floor"])
+        ),
+        list(map(_rank, _non_empty(entry, "ranks"))),
         timelines,
     )
 
 
 def _finding(entry: dict[str, Any]) -> Finding:
     code, summary, evidence, advice = (str(entry[name]) for name in ("code", "summary", "evidence", "advice"))
-    return Finding(code, summary, evidence, advice, _maybe(str, entry.get("phase")), _maybe(int, entry.get("rank")))
+    return Finding(
+        code, summary, evidence, advice, _unless_none(str, entry.get("phase")), _unless_none(int, entry.get("rank"))
+    )
 
 
-def _rank(entry: dict[str, Any]) -> Rank:
+def _rank(entry: dict[str, Any]) -> RecordedRank:
     waits = [(_number(low), _number(high), int(count)) for low, high, count in entry["waits"]]
     if not all(0 < low < high and count > 0 for low, high, count in waits):
         raise ValueError("a bin of waits is empty or negative")
     figures, seconds = _numbers(entry["figures"]), _numbers(entry["seconds"])
-    return Rank(int(entry["rank"]), int(entry["batches"]), dict(entry["setting"]), figures, seconds, waits)
+    return RecordedRank(int(entry["rank"]), int(entry["batches"]), dict(entry["setting"]), figures, seconds, waits)
 
 
 def _event(lane: Any, name: Any, start: Any, end: Any, step: Any) -> Event:
     return Event(str(lane), str(name), _number(start), _number(end), int(step))
 
 
-def _filled(entry: dict[str, Any], name: str) -> list[Any]:
+def _non_empty(entry: dict[str, Any], name: str) -> list[Any]:
     if not isinstance(entry[name], list) or not entry[name]:
         raise ValueError(f"{name!r} is not a list with entries")
     return entry[name]
 
 
 def _numbers(values: dict[str, Any]) -> dict[str, float]:
-    return {key.rpartition("/")[2]: _number(value) for key, value in values.items()}
+    return by_name({key: _number(value) for key, value in values.items()})
 
 
 def _number(value: Any) -> float:
@@ -152,5 +160,5 @@ def _number(value: Any) -> float:
     return float(value)
 
 
-def _maybe(convert: Callable[[Any], Any], value: Any) -> Any:
+def _unless_none(convert: Callable[[Any], Any], value: Any) -> Any:
     return None if value is None else convert(value)

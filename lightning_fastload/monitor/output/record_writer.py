@@ -4,16 +4,18 @@ import json
 import os
 import tempfile
 import warnings
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import asdict
 from datetime import datetime, timezone
-from itertools import count
+from itertools import chain, count
 from pathlib import Path
 from time import perf_counter
 from typing import Any
 
 from lightning_fastload.core.errors import ConfigError, FastloadWarning
-from lightning_fastload.monitor.diagnose.summary import Summary, only
+from lightning_fastload.monitor.diagnose.summary import PassSummary
+from lightning_fastload.monitor.measure.figures import figures_of, in_groups
+from lightning_fastload.monitor.measure.stats import PassStats
 from lightning_fastload.monitor.output.record import FORMAT, FORMAT_VERSION
 from lightning_fastload.monitor.output.trace import chrome_trace
 
@@ -25,13 +27,15 @@ class RecordWriter:
     """Keeps every pass's figures, and the timelines of each stage's first and latest pass."""
 
     def __init__(self, folder: str | os.PathLike[str]) -> None:
-        if not isinstance(folder, str | os.PathLike) or not str(folder) or "://" in str(folder) or "\0" in str(folder):
+        text = str(folder) if isinstance(folder, str | os.PathLike) else ""
+        if not text or "://" in text or "\0" in text:
             raise ConfigError(f"report_dir must be the path of a local folder, not {folder!r}.")
         self.folder = Path(os.path.abspath(os.path.expanduser(folder)))
         self._suffix: str | None = None
         self._created: str | None = None
         self._passes: list[dict[str, Any]] = []
         self._timelines: dict[tuple[str, bool], list[dict[str, Any]]] = {}
+        """By stage, and by whether the pass is a later one than the stage's first."""
         self._unwritten = False
         self._failing = False
         self._due = 0.0
@@ -47,7 +51,7 @@ class RecordWriter:
             return f"Cannot write to report_dir {self.folder}: {reason}. Choose another folder."
         return None
 
-    def add(self, summaries: Sequence[Summary], groups: tuple[str, ...]) -> None:
+    def add(self, summaries: Sequence[PassSummary], groups: Collection[str]) -> None:
         self._created = self._created or datetime.now(timezone.utc).isoformat(timespec="seconds")
         for summary in summaries:
             is_later = (summary.stage, False) in self._timelines
@@ -89,23 +93,25 @@ class RecordWriter:
 
     def _claim_suffix(self) -> str:
         """Files of earlier runs, or of other programs, stay as they are."""
-        numbers = count(1)
-        while True:
-            suffix = "" if (number := next(numbers)) == 1 else f"-{number}"
-            if not (self.folder / f"trace{suffix}.json").exists():
-                try:
-                    (self.folder / f"record{suffix}.json").touch(exist_ok=False)
-                except FileExistsError:
-                    continue
-                return suffix
+        suffixes = chain([""], (f"-{number}" for number in count(2)))
+        return next(filter(self._try_claiming, suffixes))
+
+    def _try_claiming(self, suffix: str) -> bool:
+        if (self.folder / f"trace{suffix}.json").exists():
+            return False
+        try:
+            (self.folder / f"record{suffix}.json").touch(exist_ok=False)
+        except FileExistsError:
+            return False
+        return True
 
 
-def _entry(summary: Summary, groups: tuple[str, ...]) -> dict[str, Any]:
+def _entry(summary: PassSummary, groups: Collection[str]) -> dict[str, Any]:
     verdict = summary.verdict
     return {
         "stage": summary.stage,
         "epoch": summary.epoch,
-        "figures": only(summary.figures, groups),
+        "figures": in_groups(summary.figures, groups),
         "verdict": {
             "findings": [asdict(finding) for finding in verdict.findings],
             "max_speedup": verdict.max_speedup,
@@ -116,8 +122,8 @@ def _entry(summary: Summary, groups: tuple[str, ...]) -> dict[str, Any]:
                 "rank": stats.rank,
                 "batches": stats.steps + 1,
                 "setting": asdict(stats.setting),
-                "figures": only(stats.figures(), groups),
-                "seconds": stats.breakdown(),
+                "figures": in_groups(figures_of(stats), groups),
+                "seconds": _seconds(stats),
                 "waits": [[float(f"{low:.4g}"), float(f"{high:.4g}"), n] for low, high, n in stats.wait_histogram],
             }
             for stats in summary.ranks
@@ -125,7 +131,19 @@ def _entry(summary: Summary, groups: tuple[str, ...]) -> dict[str, Any]:
     }
 
 
-def _timelines(summary: Summary, index: int) -> list[dict[str, Any]]:
+def _seconds(stats: PassStats) -> dict[str, float]:
+    """The whole pass, as the device saw it."""
+    return {
+        "setup": stats.setup_s or 0.0,
+        "first_batch": stats.first_batch_s,
+        "wait": stats.device.wait,
+        "transfer": stats.device.transfer,
+        "step": stats.first_step_s + stats.device.step,
+        "other": stats.device.other,
+    }
+
+
+def _timelines(summary: PassSummary, index: int) -> list[dict[str, Any]]:
     return [
         {
             "pass": index,
@@ -133,7 +151,7 @@ def _timelines(summary: Summary, index: int) -> list[dict[str, Any]]:
             "epoch": summary.epoch,
             "rank": stats.rank,
             "began": stats.began,
-            "events": [[lane, name, round(start, 6), round(end, 6), n] for lane, name, start, end, n in stats.events],
+            "events": [each._replace(start=round(each.start, 6), end=round(each.end, 6)) for each in stats.events],
         }
         for stats in summary.ranks
     ]

@@ -2,46 +2,39 @@
 
 import shutil
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from tqdm import tqdm
 
-from lightning_fastload.monitor.diagnose.summary import Summary
+from lightning_fastload.monitor.diagnose.summary import PassSummary
+from lightning_fastload.monitor.measure.figures import LOADER, by_name, in_groups
+from lightning_fastload.monitor.output.columns import COPY_RATE, MAIN_COLUMNS, tabulate
 
-# Group, name, heading, format.
-_COLUMNS = (
-    ("loader", "samples_per_s", "samples/s", "{:,.0f}"),
-    ("loader", "wait_fraction", "wait", "{:.1%}"),
-    ("loader", "wait_ms_p50", "p50 ms", "{:,.1f}"),
-    ("loader", "wait_ms_p99", "p99 ms", "{:,.1f}"),
-    ("loader", "setup_s", "set-up s", "{:,.2f}"),
-    ("loader", "first_batch_s", "first s", "{:,.2f}"),
-    ("overlap", "device_busy_fraction", "busy", "{:.0%}"),
-    ("overlap", "device_starved_fraction", "starved", "{:.0%}"),
-    ("overlap", "load_overlap", "overlap", "{:.0%}"),
-    ("overlap", "copy_gb_per_s", "copy GB/s", "{:.1f}"),
-)
+_SHORTER_HEADINGS = {"first batch s": "first s", "load overlap": "overlap"}
+_NARROWEST, _WIDEST = 40, 110
 _UNREMARKABLE = ("not_limited", "too_short")
 
 
-def print_table(summaries: Sequence[Summary], groups: tuple[str, ...]) -> None:
-    """Print above any progress bar."""
+def print_summaries(summaries: Sequence[PassSummary], groups: Collection[str]) -> None:
+    """A row for each pass, above any progress bar. The verdicts come with the loader's figures."""
     if summaries:
-        tqdm.write(format_table(summaries, groups, min(shutil.get_terminal_size((110, 0)).columns, 110)))
+        tqdm.write("\n".join([*_table(summaries, groups), *(_verdicts(summaries) if LOADER in groups else ())]))
 
 
-def format_table(summaries: Sequence[Summary], groups: tuple[str, ...], width: int) -> str:
-    """A row for each pass. The "loader" group adds the first one's verdict, and any other that names a cause."""
-    names = [f"Epoch {summaries[0].epoch}", *(summary.stage for summary in summaries)]
-    rows = [name.ljust(max(map(len, names))) for name in names]
-    for group, name, heading, pattern in _COLUMNS:
-        values = [summary.figures.get(f"{group}/{summary.stage}/{name}") for summary in summaries]
-        if group in groups and any(value is not None for value in values):
-            cells = [heading, *("-" if value is None else pattern.format(value) for value in values)]
-            rows = [f"{row}  {cell:>{max(map(len, cells))}}" for row, cell in zip(rows, cells, strict=True)]
-    for summary in summaries if "loader" in groups else ():
+def _table(summaries: Sequence[PassSummary], groups: Collection[str]) -> Iterator[str]:
+    passes = [(summary.stage, by_name(in_groups(summary.figures, groups))) for summary in summaries]
+    headings, *rows = tabulate(f"Epoch {summaries[0].epoch}", passes, (*MAIN_COLUMNS, COPY_RATE), absent="-")
+    table = [[_SHORTER_HEADINGS.get(heading, heading) for heading in headings], *rows]
+    label_width, *widths = (max(map(len, column)) for column in zip(*table, strict=True))
+    for label, *cells in table:
+        yield "  ".join([label.ljust(label_width), *map(str.rjust, cells, widths)])
+
+
+def _verdicts(summaries: Sequence[PassSummary]) -> Iterator[str]:
+    """The first pass's, and any other that names a cause."""
+    width = max(_NARROWEST, min(shutil.get_terminal_size((_WIDEST, 0)).columns, _WIDEST))
+    for summary in summaries:
         if summary is summaries[0] or summary.verdict.code not in _UNREMARKABLE:
             first, *rest = str(summary.verdict).splitlines()
             for line in (f"{summary.stage}: {first}", *(f"  {line}" for line in rest)):
-                rows += textwrap.wrap(line, max(width, 40), subsequent_indent="    ")
-    return "\n".join(rows)
+                yield from textwrap.wrap(line, width, subsequent_indent="    ")

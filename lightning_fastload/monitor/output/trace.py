@@ -1,27 +1,14 @@
 """Timelines in the Trace Event format, which Perfetto and Chrome open."""
 
-import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
-from lightning_fastload.monitor.measure.accumulator import COPY_LANE, DEVICE_LANE, LOOP_LANE
-
-_FIRST_LANES = (DEVICE_LANE, LOOP_LANE, COPY_LANE)
-
-
-def in_order(lanes: Iterable[str]) -> list[str]:
-    """Steps first, then copies, then the producers by number."""
-
-    def place(lane: str) -> tuple[int, str]:
-        rank = _FIRST_LANES.index(lane) if lane in _FIRST_LANES else len(_FIRST_LANES)
-        return rank, re.sub(r"\d+", lambda number: number[0].zfill(6), lane)
-
-    return sorted(set(lanes), key=place)
+from lightning_fastload.monitor.measure.events import lanes_of
 
 
 def chrome_trace(timelines: Sequence[dict[str, Any]], version: int) -> dict[str, Any]:
     """A process for each rank, and in it a thread for each lane of each stage."""
-    zero = min((timeline["began"] + event[2] for timeline in timelines for event in timeline["events"]), default=0.0)
+    zero = min((each["began"] + event.start for each in timelines for event in each["events"]), default=0.0)
     threads: dict[tuple[int, str, str], int] = {}
     events: list[dict[str, Any]] = []
 
@@ -32,7 +19,7 @@ def chrome_trace(timelines: Sequence[dict[str, Any]], version: int) -> dict[str,
         describe("process_name", rank, 0, name=f"rank {rank}")
     for timeline in timelines:
         rank, stage = timeline["rank"], timeline["stage"]
-        for lane in in_order(event[0] for event in timeline["events"]):
+        for lane in lanes_of(timeline["events"]):
             if (rank, stage, lane) not in threads:
                 thread = threads[rank, stage, lane] = len(threads) + 1
                 describe("thread_name", rank, thread, name=f"{stage}: {lane}")

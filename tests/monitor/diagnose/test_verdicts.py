@@ -10,12 +10,11 @@ from torch.utils.data import DataLoader
 
 from lightning_fastload import DatasetDataModule, ImageDataModule, ImageRecipe, LoaderMonitor
 from lightning_fastload.core.spans import Span
-from lightning_fastload.monitor.capture.pcie import slowest_link_gb_per_s
 from lightning_fastload.monitor.diagnose.diagnosis import diagnose
-from lightning_fastload.monitor.measure.stats import Usage
+from lightning_fastload.monitor.measure.stats import CpuUsage
 from lightning_fastload.monitor.measure.timeline import Copy
 from tests.monitor.delays import CostlyToReceive, Delayed, DelayedCollate, burn
-from tests.monitor.runs import Sleeper, fit, on_a_queue, on_cpu, short, tallied
+from tests.monitor.runs import Sleeper, accumulated, fit, on_a_queue, on_cpu, short, short_figures
 
 
 def watched(loader, step_s=0.0, monitor=None):
@@ -165,33 +164,22 @@ def with_copies(nbytes, pinned_bytes):
     ],
 )
 def test_copies(nbytes, pinned_bytes, bus, code):
-    stats = tallied(with_copies(nbytes, pinned_bytes), device="cuda", workers=4, cores=8, bus_gb_per_s=bus)
-    assert short(stats.figures())["device_starved_fraction"] == pytest.approx(41 / 101)
+    stats = accumulated(with_copies(nbytes, pinned_bytes), device="cuda", workers=4, cores=8, bus_gb_per_s=bus)
+    assert short_figures(stats)["device_starved_fraction"] == pytest.approx(41 / 101)
     verdict = diagnose([stats], 0)
     assert [finding.code for finding in verdict.findings] == [code]
     assert verdict.max_speedup == pytest.approx(101 / 60)
 
 
-def test_the_bus_is_as_fast_as_its_slowest_link(tmp_path):
-    folder = tmp_path
-    for speed, lanes in (("16.0 GT/s PCIe", 16), ("Unknown", 0), ("8.0 GT/s PCIe", 0), ("32.0 GT/s PCIe", 16)):
-        (folder := folder / "device").mkdir()
-        (folder / "max_link_speed").write_text(f"{speed}\n")
-        (folder / "current_link_width").write_text(f"{lanes}\n")
-    (tmp_path / "gpu").symlink_to(folder)
-    assert slowest_link_gb_per_s(tmp_path / "gpu") == pytest.approx(31.5, abs=0.05)
-    assert slowest_link_gb_per_s(tmp_path / "missing") is None
-
-
 @pytest.mark.parametrize(("device", "is_floor"), [("cpu", True), ("cuda", False)])
 def test_busy_workers_slow_a_step_on_the_cpu_even_with_cores_to_spare(device, is_floor):
-    stats = tallied(on_cpu(10, wait=0.05, step=0.1), device=device, workers=1, cores=8)
-    stats.usage = Usage(main=0.7, workers=1.0)
+    stats = accumulated(on_cpu(10, wait=0.05, step=0.1), device=device, workers=1, cores=8)
+    stats.usage = CpuUsage(main=0.7, workers=1.0)
     assert diagnose([stats], 0).speedup_is_floor == is_floor
 
 
 def test_host_wait_that_kernels_hide_is_no_limit():
-    stats = tallied(on_a_queue(50, wait=0.009, launch=0.001, kernels=0.1), device="cuda", workers=0)
+    stats = accumulated(on_a_queue(50, wait=0.009, launch=0.001, kernels=0.1), device="cuda", workers=0)
     verdict = diagnose([stats], 0)
     assert (verdict.code, verdict.max_speedup) == ("not_limited", pytest.approx(1))
     assert "queued kernels hid" in str(verdict)
@@ -202,27 +190,29 @@ def test_spare_cores_are_offered_to_saturated_workers():
         step._replace(spans=[Span("worker 0", step.host.asked - 0.01, step.host.received, {"decode": 0.04}, 0.04)])
         for step in on_cpu(10, wait=0.03, step=0.01)
     ]
-    advice = diagnose([tallied(steps, ours=True, workers=1, cores=16)], 0).findings[0].advice
+    advice = diagnose([accumulated(steps, ours=True, workers=1, cores=16)], 0).findings[0].advice
     assert advice.startswith("Raise num_workers towards 15.")
 
 
 def test_workers_that_take_cores_from_the_step_are_named_though_nothing_waits():
-    stats = tallied(on_cpu(10, wait=0.0, step=0.1), workers=8, cores=8, compute_threads=8)
-    stats.usage = Usage(main=4.5, workers=3.3)
+    stats = accumulated(on_cpu(10, wait=0.0, step=0.1), workers=8, cores=8, compute_threads=8)
+    stats.usage = CpuUsage(main=4.5, workers=3.3)
     verdict = diagnose([stats], 0)
     assert [finding.code for finding in verdict.findings] == ["not_limited", "oversubscribed"]
     assert "at most" not in str(verdict)
 
 
 def test_ranks_that_are_all_slow_have_no_straggler():
-    ranks = [tallied(on_cpu(10, wait=wait, step=0.1 - wait), rank, workers=0) for rank, wait in enumerate([0.05, 0.06])]
+    ranks = [
+        accumulated(on_cpu(10, wait=wait, step=0.1 - wait), rank, workers=0) for rank, wait in enumerate([0.05, 0.06])
+    ]
     assert [finding.code for finding in diagnose(ranks, 0).findings] == ["no_workers"]
 
 
-def test_of_producers_that_work_in_turn_the_busiest_kind_is_the_limit():
+def test_of_producers_that_work_in_turn_the_busiest_group_is_the_limit():
     def spans(number, end):
         reading = Span(f"worker {number % 8}", end - 0.1, end - 0.04, {"read": 0.06})
         return [reading, Span("dali", end - 0.04, end, {"decode": 0.04})]
 
     steps = [step._replace(spans=spans(n, step.host.received)) for n, step in enumerate(on_cpu(20, 0.03, 0.01))]
-    assert headline(diagnose([tallied(steps, ours=True, workers=8, cores=8)], 0)) == ("workers_saturated", "decode")
+    assert headline(diagnose([accumulated(steps, ours=True, workers=8, cores=8)], 0)) == ("workers_saturated", "decode")

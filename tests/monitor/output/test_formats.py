@@ -7,12 +7,12 @@ import pytest
 
 from lightning_fastload.core.spans import PHASES, Span
 from lightning_fastload.monitor.diagnose.summary import summarise
-from lightning_fastload.monitor.history import BOTH
-from lightning_fastload.monitor.measure.stats import Usage
+from lightning_fastload.monitor.measure.figures import ALL_GROUPS
+from lightning_fastload.monitor.measure.stats import CpuUsage
 from lightning_fastload.monitor.measure.timeline import Copy
 from lightning_fastload.monitor.output.record import read_records
 from lightning_fastload.monitor.output.record_writer import RecordWriter
-from tests.monitor.runs import on_cpu, tallied
+from tests.monitor.runs import accumulated, on_cpu
 
 STORED = Path(__file__).parents[1] / "stored" / "v1"
 FREE_TO_CHANGE = ("created", "summary", "evidence", "advice")
@@ -46,7 +46,7 @@ FIGURES = {
 
 def scripted_pass():
     """Three batches on two ranks, with every figure. Rank 1 waits longer."""
-    ranks = []
+    by_rank = []
     for rank, wait in enumerate([0.02, 0.08]):
         steps = []
         for step in on_cpu(3, wait=wait, step=0.1 - wait):
@@ -54,14 +54,14 @@ def scripted_pass():
             span = Span("worker 0", received - 0.1, received, dict.fromkeys(PHASES, 0.001) | {"decode": 0.094}, 0.1)
             copy = Copy(received - 0.002, received, 20_000_000, 20_000_000)
             steps.append(step._replace(device=step.host._replace(), spans=[span], copies=[copy]))
-        stats = tallied(steps, rank, loader="backend cpu", ours=True, workers=1, device="cuda", cores=4)
-        stats.setup_s, stats.usage, stats.began = 1.5, Usage(main=0.25, workers=1.0), 1_800_000_000.0
-        ranks.append(stats)
-    return summarise(ranks, epoch=7, gather=False)
+        stats = accumulated(steps, rank, loader="backend cpu", ours=True, workers=1, device="cuda", cores=4)
+        stats.setup_s, stats.usage, stats.began = 1.5, CpuUsage(main=0.25, workers=1.0), 1_800_000_000.0
+        by_rank.append([stats])
+    return summarise(by_rank, epoch=7)
 
 
 def write_sample(folder):
-    RecordWriter(folder).add(scripted_pass(), BOTH)
+    RecordWriter(folder).add(scripted_pass(), ALL_GROUPS)
 
 
 def fixed_part(path):
