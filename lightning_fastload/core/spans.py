@@ -76,6 +76,7 @@ class Telemetry:
     worker_pids: Callable[[], Sequence[int]] = tuple
     """The worker processes alive now. Empty when the producers are threads."""
     advice: Mapping[str, str] = field(default_factory=dict)
-    """What helps with this kind of data, by the cause of a wait."""
+    """What to try, in whole sentences, by the cause of a wait: one of `PHASES`, "storage" for reads that block, or
+    "backend NAME" for a backend whose workers cannot keep up where another's might."""
     listeners: list[Callable[[BatchTrace], None]] = field(default_factory=list)
     """Called on the iterating thread, just before each batch is handed over."""

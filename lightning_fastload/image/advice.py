@@ -1,3 +1,6 @@
-"""What the monitor advises for this kind of data."""
+"""What the monitor advises for images, by the cause of a wait."""
 
-ADVICE: dict[str, str] = {}
+ADVICE = {
+    "backend pytorch": 'Try backend="cpu".',
+    "decode": "Set cache=ImageCache(...), store the images at a smaller size, or decode on the GPU.",
+}

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from lightning_fastload.monitor.diagnose.advice import PHASE_ADVICE, SPLIT_CORES
+from lightning_fastload.monitor.diagnose.advice import SPLIT_CORES, advice_for
 from lightning_fastload.monitor.diagnose.diagnosis import diagnose
 from lightning_fastload.monitor.diagnose.verdict import LIMITING, Finding
 from lightning_fastload.monitor.diagnose.workers import CORES_FULL, slowest_phase
@@ -83,7 +83,7 @@ def _limit(curve: Mapping[int, Measurement], workers: int, more: int | None) -> 
         return Finding("step", "The step is the limit.", evidence, "Work on the step, or get a faster device.")
 
     phase, phase_evidence = slowest_phase(seen.stats)
-    advice = PHASE_ADVICE.get(phase or "", "Make a sample cheaper to load.")
+    advice = advice_for(phase, seen.stats) or "Make a sample cheaper to load."
     cores, used = seen.stats.setting.cores, (seen.trainer_cpu_percent + seen.worker_cpu_percent) / 100
     queued = seen.stats.usage.workers_queued or 0.0
     if used + queued >= CORES_FULL * cores and phase != "storage":

@@ -1,3 +1,3 @@
-"""What the monitor advises for this kind of data."""
+"""What the monitor advises for video, by the cause of a wait."""
 
-ADVICE: dict[str, str] = {}
+ADVICE = {"decode": "Store the videos at a smaller size or with more keyframes, or decode on the GPU."}

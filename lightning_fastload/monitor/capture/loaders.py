@@ -21,6 +21,7 @@ class LoaderGroup:
         telemetries = [_telemetry(loader) for loader in loaders]
         self.telemetries = list({id(each): each for each in telemetries if each is not None}.values())
         self.ours = bool(telemetries) and None not in telemetries
+        self.advice = {cause: text for each in self.telemetries for cause, text in each.advice.items()}
         self._foreign = [loader for loader in loaders if _telemetry(loader) is None]
         self._counters = [SampleCounter(_batch_size(loader)) for loader in loaders]
         # Our loaders of one DataModule share their workers.

@@ -178,6 +178,7 @@ class PassTimer:
             shared.rank,
             began=time.time() - (time.perf_counter() - first_asked),
             setting=loaders.setting(self._device, shared.local_ranks),
+            advice=loaders.advice,
             repeated=stage in shared.stages_seen,
             setup_s=self._charge_setup(stage, loaders),
             lazy_features=self._lazy_features.fetched() if self._lazy_features else [],

@@ -3,7 +3,7 @@
 import math
 from dataclasses import replace
 
-from lightning_fastload.monitor.diagnose.advice import PHASE_ADVICE
+from lightning_fastload.monitor.diagnose.advice import advice_for
 from lightning_fastload.monitor.diagnose.verdict import MOST, Finding
 from lightning_fastload.monitor.diagnose.workers import busy_share, oversubscription, slowest_phase
 from lightning_fastload.monitor.measure.stats import PassStats
@@ -45,7 +45,6 @@ def _computes_while_waiting(stats: PassStats) -> bool:
 
 
 def _saturated(stats: PassStats, waited: str, busy: float | None) -> Finding:
-    setting = stats.setting
     phase, phase_evidence = slowest_phase(stats)
     if busy is None:
         evidence = waited
@@ -53,17 +52,22 @@ def _saturated(stats: PassStats, waited: str, busy: float | None) -> Finding:
         evidence = f"{waited} The workers were busy for {busy:.0%} of it."
     else:
         phase, evidence = "storage", f"{waited} The workers computed for only {busy:.0%} of it, so they were blocked."
-    advice = [PHASE_ADVICE[phase]] if phase in PHASE_ADVICE else []
+    summary = f"The workers cannot keep up: {phase} is the limit." if phase else "The workers cannot keep up."
+    return Finding("workers_saturated", summary, evidence + phase_evidence, _relieve_workers(stats, phase), phase)
+
+
+def _relieve_workers(stats: PassStats, phase: str | None) -> str:
+    """The easiest change first: another backend, more workers, and then less work."""
+    setting = stats.setting
+    advice = [] if phase == "storage" else [advice_for(setting.loader, stats)]
     if setting.workers is None:
-        advice.insert(0, "Give the loader more threads or workers.")
+        advice.append("Give the loader more threads or workers.")
     elif setting.workers + setting.compute_threads < setting.cores:
-        advice.insert(0, f"Raise num_workers towards {setting.cores - setting.compute_threads}.")
-    if setting.loader == "backend pytorch" and phase != "storage":
-        advice.insert(0, 'Try backend="cpu".')
+        advice.append(f"Raise num_workers towards {setting.cores - setting.compute_threads}.")
     if phase is None and not setting.ours:
         advice.append("Make a sample cheaper to load. The DataModules of this package show which phase is slow.")
-    summary = f"The workers cannot keep up: {phase} is the limit." if phase else "The workers cannot keep up."
-    return Finding("workers_saturated", summary, evidence + phase_evidence, " ".join(advice) or "Add cores.", phase)
+    advice.append(advice_for(phase, stats))
+    return " ".join(filter(None, advice)) or "Add cores."
 
 
 def _in_process(stats: PassStats, waited: str) -> Finding:
@@ -110,7 +114,7 @@ def _copies(stats: PassStats, waited: str) -> Finding:
     if rate < (_NEAR_BUS_RATE * bus if bus else _SLOWEST_BUS_GB_PER_S):
         advice = "Collate into a few large tensors: each copy has a fixed cost."
         return Finding("small_copies", "Copies are the limit, though far below the bus's rate.", evidence, advice)
-    advice = PHASE_ADVICE["copy"]
+    advice = advice_for("copy", stats)
     if stats.hidden_copy_s < MOST * min(stats.copy_s, stats.device.step):
         advice += " Copying on a side stream hides copies behind the step."
     return Finding("bus_limited", "Copies run near the bus's rate and are the limit.", evidence, advice)

@@ -99,6 +99,8 @@ class PassStats:
     pinned_bytes: int = 0
     lazy_features: list[str] = field(default_factory=list)
     """What DGL's loader left for the step to fetch."""
+    advice: dict[str, str] = field(default_factory=dict)
+    """The loaders' own, as in `Telemetry`."""
     events: list[Event] = field(default_factory=list)
     began: float = 0.0
     """The Unix time at the timeline's zero."""
