@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 PHASES = ("read", "decode", "augment", "sample", "gather", "collate", "copy")
 
 MAIN_LANE = "main"
-"""The lane of work done by the thread that iterates the loader."""
+"""The lane of work done by the thread that iterates the loader. It counts towards the phases, but as no worker."""
 
 
 class Span(NamedTuple):

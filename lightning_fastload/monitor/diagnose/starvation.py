@@ -86,8 +86,16 @@ def _in_process(stats: PassStats, waited: str) -> Finding:
 def _receiving(stats: PassStats, waited: str, busy: float | None) -> Finding:
     evidence = f"{waited} The training process itself computed for {stats.wait_cpu_s / stats.host.wait:.0%} of that"
     evidence += "." if busy is None else f", and the workers were idle for {1 - busy:.0%} of the time."
-    advice = "Make batches cheaper to receive: a few large tensors instead of many small objects, and a cheap sampler."
-    return Finding("main_process", "The training process is the limit, so more workers cannot help.", evidence, advice)
+    phase = max(stats.loop_phases, key=stats.loop_phases.__getitem__, default=None)
+    if phase is not None and stats.loop_phases[phase] >= MOST * stats.wait_cpu_s:
+        evidence += f" It spent {stats.ms_per_step(stats.loop_phases[phase]):,.1f} ms per batch on {phase}."
+    else:
+        phase = None
+    advice = advice_for(phase, stats) or (
+        "Make batches cheaper to receive: a few large tensors instead of many small objects, and a cheap sampler."
+    )
+    summary = "The training process is the limit, so more workers cannot help."
+    return Finding("main_process", summary, evidence, advice, phase)
 
 
 def _shallow_queue(stats: PassStats, waited: str, busy: float) -> Finding:

@@ -54,6 +54,7 @@ class StatsAccumulator:
         stats.load_s, stats.hidden_load_s = self._loads.work_s, self._loads.hidden_s
         stats.copy_s, stats.hidden_copy_s = self._copies.work_s, self._copies.hidden_s
         stats.producers = [group for name, group in self._groups.items() if name != MAIN_LANE]
+        stats.loop_phases = self._groups.get(MAIN_LANE, ProducerGroup()).phases
         for group in self._groups.values():
             for phase, seconds in group.phases.items():
                 stats.phases[phase] = stats.phases.get(phase, 0.0) + seconds

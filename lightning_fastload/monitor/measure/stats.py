@@ -88,6 +88,8 @@ class PassStats:
     wait_histogram: list[tuple[float, float, int]] = field(default_factory=list)
     phases: dict[str, float] = field(default_factory=dict)
     """Seconds per phase, over all lanes."""
+    loop_phases: dict[str, float] = field(default_factory=dict)
+    """The part of `phases` that the loop's own thread did, within its waits."""
     producers: list[ProducerGroup] = field(default_factory=list)
     """Those that work beside the loop's own thread."""
     load_s: float = 0.0

@@ -9,7 +9,7 @@ from PIL import Image
 from torch.utils.data import DataLoader
 
 from lightning_fastload import DatasetDataModule, ImageDataModule, ImageRecipe, LoaderMonitor
-from lightning_fastload.core.spans import Span
+from lightning_fastload.core.spans import MAIN_LANE, Span
 from lightning_fastload.monitor.diagnose.diagnosis import diagnose
 from lightning_fastload.monitor.measure.stats import CpuUsage
 from lightning_fastload.monitor.measure.timeline import Copy
@@ -216,3 +216,35 @@ def test_of_producers_that_work_in_turn_the_busiest_group_is_the_limit():
 
     steps = [step._replace(spans=spans(n, step.host.received)) for n, step in enumerate(on_cpu(20, 0.03, 0.01))]
     assert headline(diagnose([accumulated(steps, ours=True, workers=8, cores=8)], 0)) == ("workers_saturated", "decode")
+
+
+def finished_in_the_loop(worker_s, augment_s, wait_s, wait_cpu_s):
+    """One worker decodes each batch, and the loop's own thread augments it at the end of its wait."""
+    steps = []
+    for step in on_cpu(11, wait=wait_s, step=0.01, wait_cpu_s=wait_cpu_s):
+        decoded = step.host.received - augment_s
+        decoding = Span("worker 0", decoded - worker_s, decoded, {"decode": worker_s}, worker_s)
+        steps.append(
+            step._replace(spans=[decoding, Span(MAIN_LANE, decoded, step.host.received, {"augment": augment_s})])
+        )
+    return accumulated(steps, ours=True, workers=1, cores=8)
+
+
+def test_a_phase_in_the_loops_own_thread_is_logged_and_drawn_but_is_no_worker():
+    stats = finished_in_the_loop(worker_s=0.05, augment_s=0.01, wait_s=0.04, wait_cpu_s=0.01)
+    assert [short_figures(stats)[name] for name in ("decode_ms", "augment_ms")] == pytest.approx([50, 10])
+    assert [(group.lanes, list(group.phases)) for group in stats.producers] == [(1, ["decode"])]
+    assert stats.worker_cores == pytest.approx(1)
+    assert {event.name for event in stats.events if event.lane == MAIN_LANE} == {"augment"}
+    verdict = diagnose([stats], 0)
+    assert headline(verdict) == ("workers_saturated", "decode")
+    assert "Of 60.0 ms per batch, decode took 50.0" in str(verdict)
+
+
+@pytest.mark.parametrize(
+    ("augment_s", "phase", "advice"), [(0.038, "augment", "cheaper augmentations"), (0.002, None, "cheaper to receive")]
+)
+def test_a_phase_in_the_loops_own_thread_is_named_if_it_fills_the_wait(augment_s, phase, advice):
+    verdict = diagnose([finished_in_the_loop(worker_s=0.005, augment_s=augment_s, wait_s=0.04, wait_cpu_s=0.04)], 0)
+    assert headline(verdict) == ("main_process", phase)
+    assert advice in verdict.findings[0].advice
