@@ -50,7 +50,7 @@ class _MonitoringCallback(Callback, PassHistory):
         dataloader_idx: int | None = None,
     ) -> None:
         if self._team:
-            self._team.passes.turns.inspect(batch, dataloader_idx)
+            self._team.turns.inspect(batch, dataloader_idx)
 
     def on_train_batch_end(
         self,
@@ -62,7 +62,7 @@ class _MonitoringCallback(Callback, PassHistory):
         dataloader_idx: int | None = None,
     ) -> None:
         if self._team:
-            self._team.passes.turns.commit(batch, dataloader_idx)
+            self._team.turns.commit(batch, dataloader_idx)
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if self._team:
@@ -145,6 +145,7 @@ class _Team:
             if problem := trainer.strategy.broadcast(next(filter(None, problems), None)):
                 raise ConfigError(problem)
         self.passes = TrainerPasses(trainer, TIMELINE_STEPS if self._writers else 0)
+        self.turns = self.passes.turns
 
     def finish_training(self) -> None:
         self._print([*self._publish(self.passes.finish_training()), *self._unprinted.values()])

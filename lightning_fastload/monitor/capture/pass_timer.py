@@ -141,7 +141,8 @@ class PassTimer:
     def reset_turn(self) -> None:
         self.stopwatch.turn = TurnStamps()
         self._traces.clear()
-        self._inspected, self._samples, self._lazy_features = False, None, None
+        self._inspected = False
+        self._samples = self._lazy_features = None
 
     def begin_nested_pass(self, since: float) -> None:
         self._away_since = since

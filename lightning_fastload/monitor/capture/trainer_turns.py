@@ -42,14 +42,14 @@ class TrainerTurns:
             self.timer.commit_turn(batch, index)
 
     def around_batch_to_device(self, method: Callable[..., Any], batch: Any, *args: Any, **kwargs: Any) -> Any:
-        stopwatch = self.timer.stopwatch if self.timer else None
+        timer = self.timer
         # The loop transfers once, between the wait and the step. Any other call is the user's own.
-        if stopwatch is None or not stopwatch.turn.received or stopwatch.turn.transferred or stopwatch.turn.start:
+        if timer is None or not (turn := timer.stopwatch.turn).received or turn.transferred or turn.start:
             return method(batch, *args, **kwargs)
-        if stopwatch.clock is not None:
+        if timer.stopwatch.clock is not None:
             self._host_bytes, self._pinned_bytes = host_bytes(batch)
         batch = method(batch, *args, **kwargs)
-        stopwatch.transferred()
+        timer.stopwatch.transferred()
         return batch
 
     def _ask(self) -> None:
