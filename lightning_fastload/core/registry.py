@@ -40,8 +40,11 @@ def recognise(source: str, kinds: Mapping[str, Kind]) -> tuple[Kind, Mapping[str
     """Which of `kinds` a path or URL holds, and its DataModule's further arguments."""
     for name, kind in reversed(list(kinds.items())):
         try:
-            if kind.recognise and (arguments := kind.recognise(source)) is not None:
+            arguments = kind.recognise(source) if kind.recognise else None
+            if isinstance(arguments, Mapping):
                 return kind, arguments
+            if arguments is not None:
+                raise TypeError(f"recognise must return a mapping or None, not {arguments!r}")
         except Exception as error:
             if isinstance(error, FastloadError) or name in KINDS.built_in:
                 raise

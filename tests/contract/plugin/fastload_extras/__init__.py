@@ -1,0 +1,1 @@
+"""Adds a backend, a source format and a kind of data."""

@@ -1,0 +1,1 @@
+"""Random excerpts of WAV files."""
