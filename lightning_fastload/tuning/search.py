@@ -9,9 +9,9 @@ from statistics import median_low
 from lightning_fastload.core.errors import FastloadError
 from lightning_fastload.runtime.host import limits
 from lightning_fastload.tuning.curves import choose, knee_workers, worker_curve
-from lightning_fastload.tuning.trial import FREE_BACKEND, Options, Run, Trial
+from lightning_fastload.tuning.trial import FREE_BACKEND, Options, Trial, TrialRun
 
-Measure = Callable[[Options, float, float], Run]
+Measure = Callable[[Options, float, float], TrialRun]
 """Takes the seconds to measure for and a deadline, past which it raises `OutOfTime`."""
 
 SHORTEST_TRIAL_S, LONGEST_TRIAL_S = 0.5, 60.0
@@ -133,7 +133,7 @@ class Search:
             self._to_come = max(self._to_come - 1, 1)
         return False
 
-    def _run(self, options: Options) -> Run:
+    def _run(self, options: Options) -> TrialRun:
         started, overhead_s = self._clock(), median_low(self._overheads or [0.0])
         left_s = self._deadline - started
         if self.trials and left_s < overhead_s + SHORTEST_TRIAL_S:

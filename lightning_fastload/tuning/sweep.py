@@ -28,7 +28,7 @@ from lightning_fastload.tuning.detect import detect_data
 from lightning_fastload.tuning.loops import PlainLoop, TrainerLoop
 from lightning_fastload.tuning.result import MachineShare, Tuning
 from lightning_fastload.tuning.search import OutOfTime, Search, Space
-from lightning_fastload.tuning.trial import FREE_BACKEND, Options, Run
+from lightning_fastload.tuning.trial import FREE_BACKEND, Options, TrialRun
 from lightning_fastload.tuning.window import Window
 
 BUDGET_S = 120.0
@@ -120,7 +120,7 @@ class _Bench:
         self._data, self._loop, self._has_step, self._progress = data, loop, has_step, progress
         self._started, self._threads = perf_counter(), LoaderThreads()
 
-    def measure(self, options: Options, seconds: float, deadline: float) -> Run:
+    def measure(self, options: Options, seconds: float, deadline: float) -> TrialRun:
         def clock() -> float:
             if (now := perf_counter()) > deadline:
                 raise OutOfTime
