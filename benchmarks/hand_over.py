@@ -19,17 +19,18 @@ from harness import describe_machine, endless
 
 from lightning_fastload import ImageCache, ImageDataModule, ImageRecipe
 from lightning_fastload.image.backends import cpu
-from lightning_fastload.image.read import Reading
+from lightning_fastload.vision.rows import BatchInfo
 
 
 class IdleRenderer(cpu.Renderer):
     """A batch of full size with its ids and paths, whose pixels are left as they are."""
 
     def produce(self, planned, job):
-        reading = Reading(self.task, planned)
-        reading.ids = planned.ids.tolist()
-        reading.paths = [self.describe(sample_id) for sample_id in reading.ids]
-        return job.empty((len(planned), 3, *self.task.recipe.shape), np.uint8).transpose(0, 2, 3, 1), reading
+        info = BatchInfo(self.task, planned)
+        info.ids = planned.ids.tolist()
+        info.paths = [self.describe(sample_id) for sample_id in info.ids]
+        info.done = len(self.task.steps)
+        return job.empty((len(planned), 3, *self.task.recipe.shape), np.uint8), info
 
 
 def report(title, folder, workers, **options):

@@ -113,6 +113,7 @@ def parse_flags(argv=None):
 def recipe_options(flags):
     same_name = "crop_pct mean std interpolation train_interpolation scale ratio hflip vflip color_jitter mixup cutmix"
     options = {name: getattr(flags, name) for name in [*same_name.split(), "channels_last"]}
-    options |= {"auto_augment": flags.aa, "re_prob": flags.reprob, "re_mode": flags.remode}
+    options |= {"auto_augment": flags.aa, "re_prob": flags.reprob}
+    options |= {"re_mode": flags.remode} if flags.reprob else {}
     options["size"] = flags.input_size[1:] if flags.input_size else flags.img_size
     return {name: value for name, value in options.items() if value is not None}

@@ -14,13 +14,14 @@ from lightning_fastload.image.cache.fill import Filling, fill_caches
 from lightning_fastload.image.cache.options import ImageCache
 from lightning_fastload.image.decoding.encoded import SUFFIXES
 from lightning_fastload.image.task import ImageTask
-from lightning_fastload.vision.datamodule import RecipeDataModule, Source
+from lightning_fastload.vision.datamodule import Source, VisionDataModule
 from lightning_fastload.vision.timm_recipe import ImageRecipe
 
 _AUGMENTATIONS = ("vflip", "color_jitter", "auto_augment", "re_prob", "mixup", "cutmix")
+_TRAINING_CROP = ("scale", "ratio", "hflip", "train_interpolation")
 
 
-class ImageDataModule(RecipeDataModule):
+class ImageDataModule(VisionDataModule):
     """Images from class folders, manifests or tar shards, on any backend.
 
     Args:
@@ -47,6 +48,7 @@ class ImageDataModule(RecipeDataModule):
     kind = "image"
     advice = ADVICE
     suffixes = SUFFIXES
+    recipe_hint = " A callable goes into transform=."
 
     def __init__(
         self,
@@ -87,6 +89,10 @@ class ImageDataModule(RecipeDataModule):
                 raise ConfigError(f"transform= replaces the recipe in training, so its {name} would have no effect.")
         if transform is not None and eval_transform is not None and self.recipe != ImageRecipe(exif=self.recipe.exif):
             raise ConfigError("transform= and eval_transform= together replace the recipe, of which only exif applies.")
+        unused = [name for name in _TRAINING_CROP if getattr(self.recipe, name) != getattr(ImageRecipe, name)]
+        if transform is not None and unused:
+            message = f"transform= replaces the recipe in training, so these have no effect: {', '.join(unused)}."
+            warnings.warn(message, FastloadWarning, stacklevel=2)
         self.transform = transform
         self.eval_transform = eval_transform
         if cache is not None and not isinstance(cache, ImageCache):
@@ -117,7 +123,8 @@ class ImageDataModule(RecipeDataModule):
 
     def make_task(self, split: str) -> ImageTask:
         transform = self.transform if split == "train" else self.eval_transform
-        return replace(super().make_task(split), transform=transform, cache=self.cache)
+        task = ImageTask(**vars(super().make_task(split)), transform=transform, cache=self.cache)
+        return task if transform is None else replace(task, steps=replace(task.steps, steps=()))
 
     def makes_own_batches(self) -> bool:
         return self.transform is None and self.eval_transform is None

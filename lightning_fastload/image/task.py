@@ -4,37 +4,16 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from lightning_fastload.core.errors import ConfigError
-from lightning_fastload.core.keys import derive_key
 from lightning_fastload.image.cache.options import ImageCache
-from lightning_fastload.sources.catalog import Split
-from lightning_fastload.vision.timm_recipe import ImageRecipe
+from lightning_fastload.vision.task import VisionTask
 
 
-@dataclass(frozen=True, eq=False)
-class ImageTask:
-    split: Split
-    recipe: ImageRecipe
-    training: bool
-    num_classes: int
-    skip_bad_files: bool = False
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ImageTask(VisionTask):
     transform: Callable[[Any], Any] | None = None
-    """The user's own, in place of the recipe."""
+    """The user's own, in place of all steps."""
     cache: ImageCache | None = None
-    cumulative_weights: np.ndarray | None = None
-    """Of weighted sampling, which a substitute must respect too."""
-
-    def __len__(self) -> int:
-        return len(self.split)
-
-    def substitute_for(self, key: int, attempt: int) -> int:
-        """The sample to try in place of a bad one."""
-        draw, cumulative = derive_key(key, "substitute", attempt), self.cumulative_weights
-        if cumulative is None:
-            return draw % len(self)
-        return int(cumulative.searchsorted((draw >> 11) * 2.0**-53 * cumulative[-1], "right"))
 
     def refuse_transform(self, backend: str) -> None:
         if self.transform is not None:

@@ -9,7 +9,7 @@ from lightning_fastload.core.errors import BadFileError
 from lightning_fastload.core.plan import PlannedBatch
 from lightning_fastload.core.spans import Span
 from lightning_fastload.runtime.executors.base import Executor
-from lightning_fastload.runtime.executors.stage import Stage
+from lightning_fastload.runtime.executors.stage import Results, Stage
 from lightning_fastload.runtime.job import Producer
 from lightning_fastload.runtime.settings import Settings
 
@@ -26,6 +26,8 @@ class Produced:
     """The batch's weight in epoch averages."""
     spans: list[Span] = field(default_factory=list)
     skipped: Sequence[BadFileError] = ()
+    finishing: str | None = None
+    """The phase that the time in `Backend.finish` counts as, if it has work to do."""
 
 
 class Backend(ABC, Generic[TaskT]):
@@ -54,10 +56,15 @@ class Backend(ABC, Generic[TaskT]):
         """How many producers run beside the training thread."""
         self.__stages: list[Stage] = []
 
-    def stage(self, producer: Producer, executor: Executor, sample_bytes: int = 0) -> Stage:
-        """Start a stage that ends with this backend."""
+    def stage(self, producer: Producer, executor: Executor, sample_bytes: int = 0) -> None:
+        """Start a stage, which follows those before it and ends with this backend."""
         self.__stages.append(Stage(producer, executor, sample_bytes))
-        return self.__stages[-1]
+
+    def run_stages(self, batches: Iterator[PlannedBatch]) -> Results:
+        results = self.__stages[0].run(batches)
+        for stage in self.__stages[1:]:
+            results = stage.follow(results)
+        return results
 
     def start(self) -> None:
         """Do the one-off work. It is reported as set-up time."""

@@ -113,9 +113,11 @@ class Feed:
         start = perf_counter()
         payload, copy = self._transfer.copy(produced.payload)
         if copy is not None:
-            end = perf_counter()
-            produced.spans.append(Span(MAIN_LANE, start, end, {"copy": end - start}))
+            produced.spans.append(_span_since(start, "copy"))
+        start = perf_counter()
         produced.payload = self._backend.finish(payload, planned)
+        if produced.finishing is not None:
+            produced.spans.append(_span_since(start, produced.finishing))
         if isinstance(produced.payload, Batch):
             produced.payload.filler = planned.filler
         return _Sent(produced, planned, copy, self._transfer.seal())
@@ -126,3 +128,8 @@ class Feed:
             stream.close()
         self._ordered = deque()
         self._sent.clear()
+
+
+def _span_since(start: float, phase: str) -> Span:
+    end = perf_counter()
+    return Span(MAIN_LANE, start, end, {phase: end - start})

@@ -14,10 +14,10 @@ from lightning_fastload.video.clips import Clips
 from lightning_fastload.video.index import probe_split
 from lightning_fastload.video.source import SUFFIXES
 from lightning_fastload.video.task import Probed, VideoTask
-from lightning_fastload.vision.datamodule import RecipeDataModule, Source
+from lightning_fastload.vision.datamodule import Source, VisionDataModule
 
 
-class VideoDataModule(RecipeDataModule):
+class VideoDataModule(VisionDataModule):
     """Clips from the videos in class folders, manifests or tar shards, on any backend.
 
     Training takes one random clip per video and epoch. One crop, flip and augmentation serves all frames of a clip.

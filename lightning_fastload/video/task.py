@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from lightning_fastload.image.task import ImageTask
 from lightning_fastload.video.clips import Clips
 from lightning_fastload.video.decoding.timeline import Timelines
+from lightning_fastload.vision.task import VisionTask
 
 
 class Probed(NamedTuple):
@@ -21,8 +21,10 @@ class Probed(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class VideoTask(ImageTask):
+class VideoTask(VisionTask):
     """In training a sample is a video. In evaluation it is one clip of a readable video."""
+
+    noun = "video"
 
     clips: Clips
     probed: Probed

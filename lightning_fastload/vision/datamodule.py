@@ -10,19 +10,20 @@ import numpy as np
 
 from lightning_fastload.core.checks import check_choice, check_number
 from lightning_fastload.core.errors import ConfigError
-from lightning_fastload.image.task import ImageTask
 from lightning_fastload.runtime.lightning.sampling import SamplingDataModule, checked_weights
 from lightning_fastload.runtime.skips import SkipLedger
 from lightning_fastload.sources.catalog import UNLABELLED
 from lightning_fastload.sources.lazy_catalog import LazyCatalog
 from lightning_fastload.sources.manifest import Manifest
+from lightning_fastload.vision.task import VisionTask
 from lightning_fastload.vision.timm_recipe import ImageRecipe
+from lightning_fastload.vision.timm_steps import steps_of
 
 # Not os.PathLike, for which LightningCLI would turn any mapping or list into its text.
 Source = str | Path | Manifest | list[str]
 
 
-class RecipeDataModule(SamplingDataModule):
+class VisionDataModule(SamplingDataModule):
     """Files from class folders, manifests or tar shards, whose pixels go through an `ImageRecipe`.
 
     Args:
@@ -40,6 +41,8 @@ class RecipeDataModule(SamplingDataModule):
     sample_column = "path"
     suffixes: ClassVar[Collection[str]]
     """Of the files that are samples."""
+    recipe_hint: ClassVar[str] = ""
+    """For users who pass something else as the recipe."""
 
     def __init__(
         self,
@@ -58,8 +61,7 @@ class RecipeDataModule(SamplingDataModule):
         self.source = source
         self.recipe = ImageRecipe() if recipe is None else recipe
         if not isinstance(self.recipe, ImageRecipe):
-            hint = " A callable goes into transform=." if self.kind == "image" else ""
-            raise ConfigError(f"recipe must be an ImageRecipe, not {recipe!r}.{hint}")
+            raise ConfigError(f"recipe must be an ImageRecipe, not {recipe!r}.{self.recipe_hint}")
         self.val_split = None if val_split is None else check_number("val_split", val_split, 0, 1, exclusive=True)
         self.on_error = check_choice("on_error", on_error, ("raise", "skip"))
         if max_skip_fraction is not None:
@@ -101,13 +103,14 @@ class RecipeDataModule(SamplingDataModule):
     def find_splits(self) -> Collection[str]:
         return self._index.catalog.splits.keys()
 
-    def make_task(self, split: str) -> ImageTask:
+    def make_task(self, split: str) -> VisionTask:
         samples, training = self._index.catalog.splits[split], split == "train"
         if training and self.recipe.mixes and samples.targets.ndim == 1 and (samples.targets == UNLABELLED).any():
             raise ConfigError("mixup and cutmix mix the targets too, but the train split has unlabelled samples.")
         skips = self.on_error == "skip"
         weights = self._cumulative_weights if training and skips else None
-        return ImageTask(samples, self.recipe, training, self.num_classes, skips, cumulative_weights=weights)
+        steps = steps_of(self.recipe, training)
+        return VisionTask(samples, self.recipe, steps, training, self.num_classes, skips, weights)
 
     def makes_own_batches(self) -> bool:
         return True

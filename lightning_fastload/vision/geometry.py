@@ -1,20 +1,18 @@
-"""Which part of an image becomes the sample, as timm would choose it."""
+"""Cuts, scalings and flips, folded into one geometry per sample, which says what to decode and where it goes.
 
-import math
-from collections.abc import Sequence
-from functools import lru_cache
+Pairs are (x, y), or (width, height).
+"""
+
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from lightning_fastload.core.keys import Keys, uniforms
-from lightning_fastload.vision.timm_recipe import ImageRecipe
-
 Size = tuple[int, int]
-"""Width and height."""
+Pairs = NDArray[np.int64]
+"""One pair per sample."""
 
-_ATTEMPTS = 10
 _WIDEST_FILTER_RADIUS = 2
 
 # Per EXIF orientation, what makes the stored image upright: flip x, flip y, then transpose.
@@ -30,7 +28,28 @@ ORIENTATIONS = {
 }
 
 
-class Crop(NamedTuple):
+class Cut(NamedTuple):
+    """Keep a rectangle. What lies beyond the image is padding."""
+
+    corner: Pairs
+    size: Pairs
+
+
+class Scale(NamedTuple):
+    size: Pairs
+    bicubic: NDArray[np.bool_]
+
+
+class Flip(NamedTuple):
+    flipped: NDArray[np.bool_]
+    """A pair per sample."""
+
+
+Move = Cut | Scale | Flip
+"""What a geometric step does to each sample of a batch."""
+
+
+class Geometry(NamedTuple):
     """Cut out `window`, resize its `region` to `size`, flip, transpose, and place the result at `offset`."""
 
     window: tuple[int, int, int, int]
@@ -39,17 +58,21 @@ class Crop(NamedTuple):
     """The same edges, relative to the window, of what fills the result."""
     size: Size
     bicubic: bool
-    flip_x: bool = False
-    flip_y: bool = False
+    flips: tuple[bool, bool] = (False, False)
     transpose: bool = False
     offset: tuple[int, int] = (0, 0)
 
-    def as_stored(self, orientation: int, stored_size: Size) -> "Crop":
-        """This crop of the upright image, as a crop of the stored one. Only the small result then needs turning."""
+    @classmethod
+    def whole(cls, size: Size) -> "Geometry":
+        """Leaves an image of this size as it is."""
+        return cls((0, 0, *size), (0, 0, *size), size, bicubic=False)
+
+    def as_stored(self, orientation: int, stored_size: Size) -> "Geometry":
+        """This geometry of the upright image, as one of the stored image. Only the small result then needs turning."""
         if orientation == 1:
             return self
         mirror_x, mirror_y, transpose = ORIENTATIONS[orientation]
-        axes = [(self.window[i::2], self.region[i::2], self.size[i], self[4 + i]) for i in (0, 1)]
+        axes = [(self.window[axis::2], self.region[axis::2], self.size[axis], self.flips[axis]) for axis in (0, 1)]
         if transpose:
             axes.reverse()
         stored = []
@@ -61,71 +84,87 @@ class Crop(NamedTuple):
             stored.append((low, high, start, end, side, flip != mirror))
         (left, right, x0, x1, width, flip_x), (top, bottom, y0, y1, height, flip_y) = stored
         window, region = (left, top, right, bottom), (x0, y0, x1, y1)
-        return Crop(window, region, (width, height), self.bicubic, flip_x, flip_y, transpose, self.offset)
+        return Geometry(window, region, (width, height), self.bicubic, (flip_x, flip_y), transpose, self.offset)
 
 
-def draw_crops(recipe: ImageRecipe, training: bool, keys: Keys, sizes: Sequence[Size]) -> list[Crop]:
-    """One crop per key, for upright images of the given sizes."""
-    if not training:
-        return [centre_crop(recipe, size) for size in sizes]
-    boxes = _random_boxes(recipe, keys, np.array(sizes, np.int64).reshape(-1, 2)).tolist()
-    flips = (uniforms(keys, "flip", 2) < (recipe.hflip, recipe.vflip)).tolist()
-    bicubic = draw_bicubic(recipe, keys, "crop filter", 1)[:, 0].tolist()
-    size = recipe.shape[::-1]
-    return [
-        Crop((left, top, left + width, top + height), (0, 0, width, height), size, cubic, *flip)
-        for (left, top, width, height), cubic, flip in zip(boxes, bicubic, flips, strict=True)
-    ]
+_COLUMNS = np.dtype(
+    [
+        ("window", np.int32, 4),
+        ("region", np.float32, 4),
+        ("size", np.int32, 2),
+        ("bicubic", np.bool_),
+        ("flips", np.bool_, 2),
+        ("transpose", np.bool_),
+        ("offset", np.int32, 2),
+    ],
+    align=True,
+)
 
 
-def draw_bicubic(recipe: ImageRecipe, keys: Keys, purpose: str, count: int) -> NDArray[np.bool_]:
-    interpolation = recipe.train_interpolation or recipe.interpolation
-    if interpolation == "random":
-        return uniforms(keys, purpose, count) < 0.5
-    return np.full((len(keys), count), interpolation == "bicubic")
+def as_table(geometries: Sequence[Geometry]) -> np.ndarray:
+    """A row per geometry and a named column per field, for kernels that take a whole batch."""
+    return np.array(geometries, _COLUMNS)
 
 
-def _random_boxes(recipe: ImageRecipe, keys: Keys, sizes: NDArray[np.int64]) -> NDArray[np.int64]:
-    """Left, top, width and height: the first of ten tries that fits, else the largest centre crop in range."""
-    draws = uniforms(keys, "crop", 2 * _ATTEMPTS + 2)
-    (smallest, largest), (narrowest, widest) = recipe.scale, recipe.ratio
-    areas = sizes.prod(axis=1, keepdims=True) * (smallest + (largest - smallest) * draws[:, :_ATTEMPTS])
-    ratios = narrowest * (widest / narrowest) ** draws[:, _ATTEMPTS:-2]
-    tries = np.rint(np.sqrt(np.stack([areas * ratios, areas / ratios], axis=2))).astype(np.int64)
-    fits = ((tries >= 1) & (tries <= sizes[:, None])).all(axis=2)
-    found = fits.any(axis=1, keepdims=True)
-    in_range = np.rint(sizes[:, ::-1] * (widest, 1 / narrowest)).astype(np.int64).clip(1, sizes)
-    extents = np.where(found, tries[np.arange(len(keys)), fits.argmax(axis=1)], in_range)
-    room = sizes - extents
-    corners = np.where(found, (draws[:, -2:] * (room + 1)).astype(np.int64), room // 2)
-    return np.concatenate([corners, extents], axis=1)
+def fold(sizes: Pairs, moves: Iterable[Move]) -> list[Geometry]:
+    """What the moves come to for images of the given sizes: at most one resize, of only the pixels that show."""
+    folded = _Folded(sizes)
+    for move in moves:
+        if isinstance(move, Cut):
+            folded.cut(*move)
+        elif isinstance(move, Scale):
+            folded.scale(*move)
+        else:
+            folded.flip(*move)
+    return folded.geometries()
 
 
-@lru_cache(maxsize=4096)
-def centre_crop(recipe: ImageRecipe, size: Size) -> Crop:
-    """Equals resizing the whole image and cropping then, but reads only what shows in the crop."""
-    axes = []
-    for extent, resized, wanted in zip(size, resized_size(recipe, size), recipe.shape[::-1], strict=True):
-        side, scale = min(wanted, resized), extent / resized
-        first = round((resized - side) / 2)
-        start, end = first * scale, min(extent, (first + side) * scale)
-        reach = _WIDEST_FILTER_RADIUS * max(1.0, scale)
-        low, high = max(0, math.floor(start - reach)), min(extent, math.ceil(end + reach))
-        axes.append((low, high, start - low, end - low, side, (wanted - side) // 2))
-    (left, right, x0, x1, width, x), (top, bottom, y0, y1, height, y) = axes
-    bicubic = recipe.interpolation == "bicubic"
-    return Crop((left, top, right, bottom), (x0, y0, x1, y1), (width, height), bicubic, offset=(x, y))
+class _Folded:
+    """The moves so far.
 
+    A filter may read the `extent` pixels from `corner` on. Of those, `start` to `end` show, at `size` and `offset`
+    on a canvas.
+    """
 
-def resized_size(recipe: ImageRecipe, size: Size) -> Size:
-    """What evaluation resizes an image to before it crops the centre."""
-    width, height = size
-    goal_height, goal_width = (max(1, math.floor(side / recipe.crop_pct)) for side in recipe.shape)
-    if recipe.crop_mode == "squash":
-        return goal_width, goal_height
-    if recipe.crop_mode == "center" and goal_width == goal_height:
-        # torchvision's Resize truncates the long side, where timm's own class rounds it.
-        long_side = int(goal_width * max(size) / min(size))
-        return (goal_width, long_side) if width <= height else (long_side, goal_height)
-    shrink = (max if recipe.crop_mode == "border" else min)(width / goal_width, height / goal_height)
-    return max(1, round(width / shrink)), max(1, round(height / shrink))
+    def __init__(self, sizes: Pairs) -> None:
+        self.corner = self.offset = np.zeros_like(sizes)
+        self.extent = self.size = self.canvas = sizes
+        self.start, self.end = np.zeros(sizes.shape), sizes.astype(float)
+        self.shrink: NDArray[np.float64] | None = None
+        self.bicubic, self.flipped = np.zeros(len(sizes), bool), np.zeros(sizes.shape, bool)
+
+    def cut(self, corner: Pairs, size: Pairs) -> None:
+        first, last = (np.minimum(np.maximum(edge - self.offset, 0), self.size) for edge in (corner, corner + size))
+        first, last = np.where(self.flipped, (self.size - last, self.size - first), (first, last))
+        self.size, self.offset, self.canvas = last - first, np.maximum(self.offset - corner, 0), size
+        if self.shrink is None:  # A later resize must not see what was cut off.
+            self.corner, self.extent, self.end = self.corner + first, self.size, self.size.astype(float)
+        else:
+            self.start, self.end = (
+                self.start + first * self.shrink,
+                np.minimum(self.end, self.start + last * self.shrink),
+            )
+
+    def scale(self, size: Pairs, bicubic: NDArray[np.bool_]) -> None:
+        if (self.size != self.canvas).any():
+            raise ValueError("A resize after padding does not fold into one geometry.")
+        self.shrink, self.size, self.canvas, self.bicubic = (self.end - self.start) / size, size, size, bicubic
+
+    def flip(self, flipped: NDArray[np.bool_]) -> None:
+        self.flipped = self.flipped ^ flipped
+        self.offset = np.where(flipped, self.canvas - self.size - self.offset, self.offset)
+
+    def geometries(self) -> list[Geometry]:
+        reach = 0 if self.shrink is None else _WIDEST_FILTER_RADIUS * np.maximum(1.0, self.shrink)
+        low = np.maximum(0, np.floor(self.start - reach)).astype(np.int64)
+        high = np.minimum(self.extent, np.ceil(self.end + reach)).astype(np.int64)
+        windows = np.hstack([self.corner + low, self.corner + high])
+        regions = np.hstack([self.start - low, self.end - low])
+        rows = zip(
+            *(map(tuple, each.tolist()) for each in (windows, regions, self.size, self.flipped, self.offset)),
+            strict=True,
+        )
+        return [
+            Geometry(window, region, size, bicubic, flips, False, offset)
+            for (window, region, size, flips, offset), bicubic in zip(rows, self.bicubic.tolist(), strict=True)
+        ]

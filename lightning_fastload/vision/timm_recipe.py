@@ -1,12 +1,13 @@
 """What happens to an image between its file and its batch."""
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
 from lightning_fastload.core.checks import check_choice, check_flag, check_int, check_number
-from lightning_fastload.core.errors import ConfigError
-from lightning_fastload.vision.draws.randaugment import RandAugment
+from lightning_fastload.core.errors import ConfigError, FastloadWarning
+from lightning_fastload.vision.steps.randaugment import RandAugment
 
 _FILTERS = ("bilinear", "bicubic")
 _LARGEST_SIDE = 16384
@@ -97,6 +98,12 @@ class ImageRecipe:
         for name in ("re_prob", "mixup", "cutmix"):
             if self.dtype == "uint8" and getattr(self, name):
                 raise ConfigError(f"{name} acts on normalised pixels, which dtype='uint8' lacks. Use a float dtype.")
+        if self.re_mode != ImageRecipe.re_mode and not self.re_prob:
+            warnings.warn("re_mode has no effect while re_prob is 0.", FastloadWarning, stacklevel=3)
+        if self.std != ImageRecipe.std and self.dtype == "uint8":
+            warnings.warn(
+                "std has no effect with dtype='uint8', which is not normalised.", FastloadWarning, stacklevel=3
+            )
 
     @classmethod
     def from_timm(cls, name: str, **overrides: Any) -> "ImageRecipe":
@@ -113,9 +120,12 @@ class ImageRecipe:
         if unknown:
             raise ConfigError(f"Unknown recipe option(s): {', '.join(unknown)}.")
         height, width = config.input_size[1:]
-        options = {key: getattr(config, key) for key in ("interpolation", "crop_pct", "crop_mode", "mean", "std")}
+        options = {key: getattr(config, key) for key in ("interpolation", "crop_pct", "crop_mode", "mean")}
         options["size"] = height if height == width else (height, width)
-        return cls(**options | overrides)
+        recipe = cls(**options | overrides)
+        if "std" not in overrides:  # Set late, since the model's own deserves no warning beside dtype="uint8".
+            object.__setattr__(recipe, "std", _numbers("std", config.std, (3,), 1e-6))
+        return recipe
 
     @property
     def shape(self) -> tuple[int, int]:

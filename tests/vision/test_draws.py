@@ -15,10 +15,10 @@ from torchvision.transforms import ColorJitter
 
 from lightning_fastload import ImageRecipe
 from lightning_fastload.core.keys import keys_at
-from lightning_fastload.image.draws import Draws
-from lightning_fastload.image.erase_mix import noise_table
-from lightning_fastload.vision.draws.ops import Op
-from lightning_fastload.vision.geometry import draw_crops
+from lightning_fastload.vision.steps.erasing import Erasures, noise_table
+from lightning_fastload.vision.steps.mixing import Mixture
+from lightning_fastload.vision.steps.ops import Op, Ops
+from lightning_fastload.vision.timm_steps import steps_of
 from tests.support.images import IMAGE_BACKENDS, grey_level_errors, joined, load_all
 
 COUNT = 4000
@@ -32,6 +32,11 @@ def seeded():
     torch.manual_seed(0)
 
 
+def drawn(kind, recipe, keys=KEYS, batch_key=0):
+    (draws,) = (each for each in steps_of(recipe, True).draw(keys, batch_key) if isinstance(each, kind))
+    return draws
+
+
 def assert_same_distribution(ours, theirs):
     ours, theirs = (np.array(values, float).reshape(len(values), -1).round(9) for values in (ours, theirs))
     for column in range(ours.shape[1]):
@@ -41,14 +46,16 @@ def assert_same_distribution(ours, theirs):
 @pytest.mark.parametrize("size", [(500, 333), (120, 700), (2000, 40)])
 def test_crop_boxes(size):
     recipe, image = ImageRecipe(), Image.new("1", size)
-    ours = [crop.window for crop in draw_crops(recipe, True, KEYS, [size] * COUNT)]
+    ours = [crop.window for crop in steps_of(recipe, True).geometries(KEYS, [size] * COUNT)]
     boxes = (RandomResizedCropAndInterpolation.get_params(image, recipe.scale, recipe.ratio) for _ in range(COUNT))
     assert_same_distribution(ours, [(left, top, left + width, top + height) for top, left, height, width in boxes])
 
 
 def test_flips_and_filters_have_their_probabilities_and_are_independent():
-    crops = draw_crops(ImageRecipe(hflip=0.3, vflip=0.8, train_interpolation="random"), True, KEYS, [(50, 50)] * COUNT)
-    draws = np.array([(crop.flip_x, crop.flip_y, crop.bicubic) for crop in crops])
+    crops = steps_of(ImageRecipe(hflip=0.3, vflip=0.8, train_interpolation="random"), True).geometries(
+        KEYS, [(50, 50)] * COUNT
+    )
+    draws = np.array([(*crop.flips, crop.bicubic) for crop in crops])
     np.testing.assert_allclose(draws.mean(axis=0), [0.3, 0.8, 0.5], atol=0.03)
     np.testing.assert_allclose(np.corrcoef(draws.T), np.eye(3), atol=0.06)
 
@@ -60,7 +67,7 @@ def test_randaugment(text):
         timms.aug_fn = lambda image, amount=0.0, *, op=op, **_: theirs[op].append(amount)
     for _ in range(COUNT):
         augment(None)
-    ops = Draws(ImageRecipe(auto_augment=text, color_jitter=0.4), True, KEYS, 0).ops
+    ops = drawn(Ops, ImageRecipe(auto_augment=text, color_jitter=0.4))
     counts = [[(ops.codes == op).sum() for op in theirs], [len(amounts) for amounts in theirs.values()]]
     assert stats.chi2_contingency(counts).pvalue > 1e-4
     assert sum(counts[0]) == pytest.approx(sum(counts[1]), rel=0.05)
@@ -73,7 +80,7 @@ def test_colour_jitter():
     theirs = [
         jitter.get_params(jitter.brightness, jitter.contrast, jitter.saturation, jitter.hue) for _ in range(COUNT)
     ]
-    ops = Draws(ImageRecipe(color_jitter=(0.4, 1.2, 0.3, 0.1)), True, KEYS, 0).ops
+    ops = drawn(Ops, ImageRecipe(color_jitter=(0.4, 1.2, 0.3, 0.1)))
     for index, op in enumerate((Op.BRIGHTNESS, Op.CONTRAST, Op.SATURATION, Op.HUE)):
         assert_same_distribution(ops.amounts[ops.codes == op], [draw[1 + index] for draw in theirs])
         assert_same_distribution((ops.codes == op).argmax(axis=1), [draw[0].tolist().index(index) for draw in theirs])
@@ -85,7 +92,8 @@ def test_erasing():
         rows, columns = np.nonzero(eraser(torch.ones(1, 40, 64))[0].numpy() == 0)
         if len(rows):
             theirs.append((rows[0], columns[0], rows[-1] - rows[0] + 1, columns[-1] - columns[0] + 1))
-    ours = [erasure[1:5] for erasure in Draws(ImageRecipe((40, 64), re_prob=0.6), True, KEYS, 0).erasures]
+    erasures = drawn(Erasures, ImageRecipe((40, 64), re_prob=0.6))
+    ours = np.hstack([erasures.corners, erasures.extents])
     assert len(ours) == pytest.approx(len(theirs), rel=0.06)
     assert_same_distribution(ours, theirs)
     assert_same_distribution(noise_table((40, 64)).ravel()[::50], torch.randn(COUNT).numpy())
@@ -98,7 +106,7 @@ def test_mixing():
         (top, bottom, left, right), kept = cutmix_bbox_and_lam((40, 64), kept) if cuts else ((-1,) * 4, kept)
         theirs.append((kept, top, left, bottom, right))
     recipe = ImageRecipe((40, 64), mixup=0.8, cutmix=1.0)
-    mixes = (Draws(recipe, True, KEYS[:1], key).mix for key in KEYS.tolist())
+    mixes = (drawn(Mixture, recipe, KEYS[:1], key) for key in KEYS.tolist())
     assert_same_distribution([(mix.kept, *(mix.box or (-1,) * 4)) for mix in mixes], theirs)
 
 
@@ -119,7 +127,8 @@ def test_mixed_targets_say_how_much_of_each_image_there_is(photos, option):
 
 @pytest.mark.parametrize(("mode", "distinct"), [("const", 1), ("rand", 3), ("pixel", None)])
 def test_erasing_fills_one_box_after_normalisation(photos, mode, distinct):
-    plain, erased = (joined(load_all(photos, recipe=ImageRecipe(48, re_prob=p, re_mode=mode))) for p in (0, 1))
+    recipes = ImageRecipe(48), ImageRecipe(48, re_prob=1, re_mode=mode)
+    plain, erased = (joined(load_all(photos, recipe=recipe)) for recipe in recipes)
     for before, after in zip(plain, erased, strict=True):
         rows, columns = (before != after).any(dim=0).nonzero().T
         fill = after[:, rows.min() : rows.max() + 1, columns.min() : columns.max() + 1]

@@ -9,11 +9,11 @@ from PIL import Image
 from timm.data import auto_augment
 from torchvision.transforms import functional
 
-from lightning_fastload.vision.draws.ops import WARPS, Op, Ops
-from lightning_fastload.vision.draws.randaugment import RandAugment
 from lightning_fastload.vision.kernels import pillow as ops_pillow
 from lightning_fastload.vision.kernels.numba import ops as ops_compiled
 from lightning_fastload.vision.kernels.torch import ops as ops_torch
+from lightning_fastload.vision.steps.ops import WARPS, Op, Ops
+from lightning_fastload.vision.steps.randaugment import RandAugment
 from tests.support.images import photo
 
 FILL = (124, 116, 104)

@@ -1,7 +1,8 @@
+import numpy as np
 import pytest
 import torch
 
-from lightning_fastload import FastloadError, ImageRecipe
+from lightning_fastload import FastloadError, FastloadWarning, ImageDataModule, ImageRecipe
 
 MALFORMED = [
     ("size", 0),
@@ -73,3 +74,27 @@ def test_from_timm_takes_the_models_own_settings():
 def test_from_timm_names_an_unknown_model(name):
     with pytest.raises(FastloadError, match=name):
         ImageRecipe.from_timm(name)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [({"re_mode": "pixel"}, "re_mode has no effect"), ({"std": (1, 1, 1), "dtype": "uint8"}, "std has no effect")],
+)
+def test_an_option_without_effect_gets_a_warning(options, message):
+    with pytest.warns(FastloadWarning, match=message):
+        ImageRecipe(**options)
+    with pytest.warns(FastloadWarning, match=message):
+        ImageRecipe.from_timm("resnet18", **options)
+
+
+@pytest.mark.filterwarnings("error::lightning_fastload.FastloadWarning")
+def test_a_models_own_statistics_get_no_warning_beside_uint8():
+    assert ImageRecipe.from_timm("vit_base_patch16_224", dtype="uint8").std == (0.5, 0.5, 0.5)
+
+
+@pytest.mark.parametrize(
+    "option", [{"scale": (0.5, 1)}, {"ratio": (1, 1)}, {"hflip": 0}, {"train_interpolation": "random"}]
+)
+def test_a_crop_option_beside_a_transform_gets_a_warning(photos, option):
+    with pytest.warns(FastloadWarning, match=f"no effect: {next(iter(option))}"):
+        ImageDataModule(photos, recipe=ImageRecipe(**option), transform=np.asarray)

@@ -12,7 +12,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
-from lightning_fastload.vision.kernels.numba.resize import pillow_filter, resize, resize_into
+from lightning_fastload.vision.kernels.numba.resize import resize, resize_into
+from lightning_fastload.vision.kernels.pillow import pillow_filter
 from tests.support.images import photo
 
 PHOTO = np.asarray(photo(260, 200))

@@ -12,8 +12,8 @@ class CpuBackend(Backend[DatasetTask]):
     executor = staticmethod(in_processes)
 
     def start(self) -> None:
-        self._stage = self.stage(self.task, self.executor(self.settings))
+        self.stage(self.task, self.executor(self.settings))
 
     def run(self, batches: Iterator[PlannedBatch]) -> Generator[Produced, None, None]:
-        for planned, batch, spans in self._stage.run(batches):
+        for planned, batch, spans in self.run_stages(batches):
             yield Produced(batch, len(planned), spans)

@@ -64,17 +64,13 @@ class NativeSamplerBackend(Backend[GraphTask], Generic[ArrayT]):
         self.produce(self.task.rehearsal(), Job(buffers.empty))
         threads = in_threads(self.settings, "graph thread", self.workers, buffers.empty)
         # Weakly, or a backend that is dropped would wait for the garbage collector.
-        self._stage = self.stage(weakref.proxy(self), threads)
+        self.stage(weakref.proxy(self), threads)
 
     def run(self, batches: Iterator[PlannedBatch]) -> Generator[Produced, None, None]:
-        return (Produced(packed, len(planned), spans) for planned, packed, spans in self._stage.run(batches))
+        return (Produced(packed, len(planned), spans) for planned, packed, spans in self.run_stages(batches))
 
     def finish(self, payload: PackedBatch, planned: PlannedBatch) -> Any:
         return assemble(payload, self.task)
-
-    def close(self) -> None:
-        super().close()
-        vars(self).pop("_stage", None)  # With it go the buffers.
 
     def describe(self, sample_id: int) -> str:
         return describe_seed(sample_id)

@@ -1,73 +1,72 @@
 """NVIDIA DALI on the CPU or the GPU. Our workers read the files; DALI decodes and resizes them."""
 
+from functools import partial
 from typing import Any
 
-import torch
+from torch import Tensor
 
-from lightning_fastload.image.backends.dali_pipeline import define_pipeline, pipeline_inputs
-from lightning_fastload.image.backends.packed import PackedBackend
-from lightning_fastload.image.backends.packer import Packed
-from lightning_fastload.image.draws import draws_ops
+from lightning_fastload.image.backends.base import ImageBackend
+from lightning_fastload.image.backends.batch_decoder import BatchDecoder
+from lightning_fastload.image.backends.packer import Packer
 from lightning_fastload.image.task import ImageTask
 from lightning_fastload.runtime.dali_import import import_dali
 from lightning_fastload.runtime.settings import Settings
+from lightning_fastload.vision.backends.dali import PIPELINE_OPTIONS, DaliRunner, inputs_of, placed, resized, window
+from lightning_fastload.vision.backends.packed import Packed
+from lightning_fastload.vision.steps.base import Steps
+from lightning_fastload.vision.steps.conversions import Normalise
 
 
-class DaliCpuBackend(PackedBackend):
+def define_pipeline(dali: Any, steps: Steps, normalise: Normalise | None, *, gpu: bool, **options: Any) -> Any:
+    """Its output is uint8 (N, H, W, 3), or with `normalise` float32 in the final memory layout."""
+    fn = dali.fn
+    # Older decoders lack the argument, and never turn an image.
+    turns = "adjust_orientation" in dali.backend.GetSchema("decoders__ImageSlice").GetArgumentNames()
+    as_stored = {"adjust_orientation": False} if turns else {}
+
+    @dali.pipeline_def(**PIPELINE_OPTIONS, **options)
+    def pipeline() -> Any:
+        files, device = fn.external_source(name="files", no_copy=True), "mixed" if gpu else "cpu"
+        images = fn.decoders.image_slice(files, device=device, jpeg_fancy_upsampling=True, **window(dali), **as_stored)
+        images = placed(dali, resized(dali, images), "HWC", steps)
+        if normalise is not None:
+            images = fn.crop_mirror_normalize(
+                images,
+                mean=[255 * channel for channel in normalise.mean],
+                std=[255 * channel for channel in normalise.std],
+                output_layout="HWC" if steps.channels_last else "CHW",
+            )
+        return images
+
+    return pipeline()
+
+
+class DaliCpuBackend(ImageBackend):
     name = "dali-cpu"
 
     def __init__(self, task: ImageTask, settings: Settings) -> None:
         super().__init__(task, settings)
+        task.refuse_transform(self.name)
+        task.refuse_tiled_cache(self.name)
         self._dali = import_dali(self.name)
-        recipe = task.recipe
-        self._pads = not task.training and (recipe.crop_mode == "border" or recipe.crop_pct > 1)
-        # Pixel ops come before normalisation, and uint8 is less to copy to a device.
-        has_ops = task.training and draws_ops(recipe)
-        self._normalises = settings.device.type == "cpu" and recipe.dtype != "uint8" and not has_ops
-        self._pipeline: Any = None
 
-    def close(self) -> None:
-        super().close()
-        self._pipeline = None
+    def start(self) -> None:
+        dali, steps = self._dali, self.task.steps
+        following = steps.steps[len(steps.geometric)]
+        # For a device the pixels stay uint8, which is less to copy.
+        normalise = following if isinstance(following, Normalise) and self.settings.device.type == "cpu" else None
+        runner = DaliRunner(self.name, partial(define_pipeline, dali, steps, normalise), self.settings, self.needs_gpu)
 
-    def _execute(self, packed: Packed, batch_size: int) -> torch.Tensor:
-        if self._pipeline is None or self._pipeline.max_batch_size < batch_size:
-            self._pipeline = define_pipeline(
-                self._dali,
-                self.task.recipe,
-                gpu=self.needs_gpu,
-                pads=self._pads,
-                normalises=self._normalises,
-                batch_size=batch_size,
-                num_threads=max(1, self.settings.workers),
-                device_id=self.settings.device.index if self.needs_gpu else None,
-            )
-            self._pipeline.build()
-        try:
-            (output,) = self._pipeline.run(**pipeline_inputs(self._dali, packed, self._pads))
-        except RuntimeError:
-            self._pipeline = None  # An error ends a pipeline for good.
-            raise
-        images = self._to_torch(output.as_tensor())
-        return images.permute(0, 2, 3, 1) if self._normalises and not self.task.recipe.channels_last else images
+        def decode(packed: Packed, batch_size: int) -> Tensor:
+            pixels = runner.run(inputs_of(dali, packed, steps), batch_size)
+            if normalise is None:
+                return pixels
+            packed.info.done += 1
+            return pixels if steps.channels_last else pixels.movedim(1, -1)
 
-    def _to_torch(self, tensor: Any) -> torch.Tensor:
-        return torch.from_dlpack(tensor)
+        self.read_then_decode(self.name, Packer(self.task), BatchDecoder(self.name, self.task, decode))
 
 
 class DaliGpuBackend(DaliCpuBackend):
     name = "dali-gpu"
     needs_gpu = True
-
-    def start(self) -> None:
-        super().start()
-        self._stream = torch.cuda.current_stream(self.settings.device)
-
-    def _to_torch(self, tensor: Any) -> torch.Tensor:
-        with torch.cuda.stream(self._stream):
-            # DLPack makes our stream wait for DALI's. The copy moves the pixels to memory that record_stream guards.
-            images = torch.from_dlpack(tensor).clone()
-            copied = torch.cuda.Event(blocking=True)
-            copied.record()
-        copied.synchronize()  # Only this thread waits. After it, DALI may reuse its output and we our files' buffer.
-        return images

@@ -1,68 +1,55 @@
 """The reference backend: Pillow in a plain DataLoader, step by step as timm does it."""
 
-from collections.abc import Generator, Iterator
-
 import numpy as np
 import torch
-from PIL import Image
 
+from lightning_fastload.core.keys import Keys
 from lightning_fastload.core.plan import PlannedBatch
 from lightning_fastload.image.backends.base import ImageBackend
 from lightning_fastload.image.backends.transformer import Transformer
 from lightning_fastload.image.decoding.encoded import EncodedImage, our_pixel_limit
-from lightning_fastload.image.read import ImageProducer, Reading
+from lightning_fastload.image.read import ImageProducer
 from lightning_fastload.image.task import ImageTask
-from lightning_fastload.runtime.backend import Produced
 from lightning_fastload.runtime.executors.torch_workers import in_torch_workers
 from lightning_fastload.runtime.job import Job
 from lightning_fastload.runtime.settings import Settings
-from lightning_fastload.vision.geometry import Crop, resized_size
-from lightning_fastload.vision.kernels.numba.resize import pillow_filter
-from lightning_fastload.vision.kernels.pillow import apply_op
+from lightning_fastload.vision.geometry import Move, Size
+from lightning_fastload.vision.kernels.pillow import KERNELS, apply_move
+from lightning_fastload.vision.rows import BatchInfo, Rows
 
 
 class PillowRenderer(ImageProducer):
-    def produce(self, planned: PlannedBatch, job: Job) -> tuple[torch.Tensor, Reading]:
-        recipe, reading, rows = self.task.recipe, Reading(self.task, planned), []
+    def geometries(self, keys: Keys, sizes: list[Size]) -> list[tuple[list[Move], int]]:
+        """The moves are not folded, so this backend is a check on the folding."""
+        moves = self.task.steps.moves(keys, np.array(sizes, np.int64))
+        return [(moves, index) for index in range(len(sizes))]
 
-        def render(row: int, encoded: EncodedImage, crop: Crop) -> None:
-            image, resample = encoded.upright_pixels(), pillow_filter(crop.bicubic)
-            if self.task.training:
-                image = image.crop(crop.window).resize(crop.size, resample)
-            else:
-                image = image.resize(resized_size(recipe, image.size), resample)
-                left, top = (round((side - kept) / 2) for side, kept in zip(image.size, crop.size, strict=True))
-                image = image.crop((left, top, left + crop.size[0], top + crop.size[1]))
+    def produce(self, planned: PlannedBatch, job: Job) -> tuple[torch.Tensor, BatchInfo]:
+        rows, steps, images = Rows(self.task, planned, job), self.task.steps, []
+        ours = steps.run_from(len(steps.geometric), KERNELS)
+
+        def render(row: int, encoded: EncodedImage, geometry: tuple[list[Move], int]) -> None:
+            image, (moves, index) = encoded.upright_pixels(), geometry
+            for move in moves:
+                image = apply_move(image, move, index, steps.padding)
             job.lap("decode")
-            if crop.flip_x:
-                image = image.transpose(Image.Transpose.FLIP_LEFT_RIGHT)
-            if crop.flip_y:
-                image = image.transpose(Image.Transpose.FLIP_TOP_BOTTOM)
-            if image.size != recipe.shape[::-1]:
-                image, smaller = Image.new("RGB", recipe.shape[::-1], recipe.padding_colour), image
-                image.paste(smaller, crop.offset)
-            for step in [] if reading.draws.ops is None else reading.draws.ops.of_sample(row):
-                image = apply_op(image, *step, recipe.mean_colour)
-            rows.append(np.asarray(image))
+            for at in ours:
+                image = KERNELS[type(steps.steps[at])](image, steps.steps[at], rows.info.draws[at], row)
+            images.append(np.asarray(image))
             job.lap("augment")
 
         with our_pixel_limit():
-            self.read(planned, job, reading, render)
-        images = torch.from_numpy(np.stack(rows))
+            self.read(rows, render)
+        pixels, rows.info.done = torch.from_numpy(np.stack(images)), ours.stop
         job.lap("collate")
-        return images, reading
+        return pixels, rows.info
 
 
 class PytorchBackend(ImageBackend):
-    applies_ops = True
-
     def __init__(self, task: ImageTask, settings: Settings) -> None:
         super().__init__(task, settings)
         task.refuse_tiled_cache("pytorch")
-        self._stage = self.stage(
-            PillowRenderer(task) if task.transform is None else Transformer(task), in_torch_workers(settings)
-        )
 
-    def run(self, batches: Iterator[PlannedBatch]) -> Generator[Produced, None, None]:
-        for _, (images, reading), spans in self._stage.run(batches):
-            yield self.produced(images, reading, *spans)
+    def start(self) -> None:
+        producer = PillowRenderer(self.task) if self.task.transform is None else Transformer(self.task)
+        self.stage(producer, in_torch_workers(self.settings))

@@ -15,14 +15,6 @@ from lightning_fastload.runtime.nested import map_movable
 from lightning_fastload.runtime.settings import Settings
 
 
-class _InProcess(ImageBackend):
-    applies_ops = True
-
-    def run(self, batches: Iterator[PlannedBatch]) -> Generator[Produced, None, None]:
-        for planned in batches:
-            yield self.produced(*produce(Renderer(self.task, complete=False), planned, Job()))
-
-
 class SyntheticBackend(Backend[ImageTask]):
     def __init__(self, task: ImageTask, settings: Settings) -> None:
         super().__init__(task, settings)
@@ -48,10 +40,9 @@ class SyntheticBackend(Backend[ImageTask]):
         return batch
 
     def _real_batch(self, planned: PlannedBatch) -> ImageBatch:
-        real = _InProcess(self.task, self.settings)
-        loaded = next(real.run(iter([planned]))).payload
+        real = ImageBackend(self.task, self.settings)
+        loaded = real.produced(*produce(Renderer(self.task, complete=False), planned, Job())).payload
         rows = torch.arange(len(planned)) % len(loaded.ids)  # Evaluation may have left bad files out.
-        tensors = (tensor[rows].to(self.settings.device) for tensor in loaded[:3])
-        batch = real.finish(type(loaded)(*tensors, loaded.reading), planned)
+        batch = real.finish(map_movable(loaded, lambda tensor: tensor[rows].to(self.settings.device)), planned)
         batch.paths = [batch.paths[row] for row in rows.tolist()]
         return batch

@@ -7,19 +7,36 @@ from torch import Tensor
 from torchvision.io import ImageReadMode, decode_jpeg
 
 from lightning_fastload.core.errors import BackendUnavailableError
-from lightning_fastload.image.backends.packed import PackedBackend
-from lightning_fastload.image.backends.packer import Packed, is_jpeg
+from lightning_fastload.image.backends.base import ImageBackend
+from lightning_fastload.image.backends.batch_decoder import BatchDecoder
+from lightning_fastload.image.backends.packer import Packer, is_jpeg
+from lightning_fastload.image.task import ImageTask
+from lightning_fastload.runtime.settings import Settings
+from lightning_fastload.vision.backends.packed import BatchRefusedError, Packed
 from lightning_fastload.vision.kernels.torch.resize import crop_batch
+from lightning_fastload.vision.steps.base import Steps
 
 
-class TorchGpuBackend(PackedBackend):
+class TorchGpuBackend(ImageBackend):
     name = "torch-gpu"
     needs_gpu = True
     runs_on_any_device = True
 
+    def __init__(self, task: ImageTask, settings: Settings) -> None:
+        super().__init__(task, settings)
+        task.refuse_transform(self.name)
+        task.refuse_tiled_cache(self.name)
+
     def start(self) -> None:
-        super().start()
-        device = self.settings.device
+        decoder = _Decoder(self.task.steps, self.settings.device)
+        self.read_then_decode(self.name, Packer(self.task), BatchDecoder(self.name, self.task, decoder.decode))
+
+
+class _Decoder:
+    """It must be made while the loader's stream is the current one."""
+
+    def __init__(self, steps: Steps, device: torch.device) -> None:
+        self._steps, self._device = steps, device
         # nvJPEG writes on a private stream that waits for no other. Allocating its output on a stream that never runs
         # a kernel keeps it from overwriting freed memory which a queued kernel has yet to read.
         self._streams = (
@@ -27,7 +44,13 @@ class TorchGpuBackend(PackedBackend):
         )
         self._warm_up()
 
-    def _execute(self, packed: Packed, batch_size: int) -> Tensor:
+    def decode(self, packed: Packed, batch_size: int) -> Tensor:
+        try:
+            return self._execute(packed)
+        except RuntimeError as error:
+            raise BatchRefusedError(error) from error
+
+    def _execute(self, packed: Packed) -> Tensor:
         if self._streams is None:
             return self._crop(packed, self._decode_jpegs(packed.files()))
         own, idle = self._streams
@@ -45,17 +68,17 @@ class TorchGpuBackend(PackedBackend):
 
     def _decode_jpegs(self, files: list[np.ndarray]) -> list[Tensor]:
         jpegs = [torch.from_numpy(file) for file in files if is_jpeg(file)]
-        return decode_jpeg(jpegs, ImageReadMode.RGB, self.settings.device) if jpegs else []
+        return decode_jpeg(jpegs, ImageReadMode.RGB, self._device) if jpegs else []
 
     def _crop(self, packed: Packed, decoded: list[Tensor]) -> Tensor:
         jpegs, images = iter(decoded), []
-        for file, (width, height) in zip(packed.files(), packed.sizes(), strict=True):
+        for file, (width, height) in zip(packed.files(), packed.geometry["size"].tolist(), strict=True):
             if is_jpeg(file):
                 images.append(next(jpegs))
             else:
-                pixels = torch.from_numpy(file[-3 * width * height :]).to(self.settings.device, non_blocking=True)
+                pixels = torch.from_numpy(file[-3 * width * height :]).to(self._device, non_blocking=True)
                 images.append(pixels.view(height, width, 3).permute(2, 0, 1))
-        return crop_batch(images, packed.crops, self.task.recipe)
+        return crop_batch(images, packed.geometry, self._steps)
 
     def _warm_up(self) -> None:
         """Creating nvJPEG's handles belongs to set-up, and a build without it must fail here, not file by file."""
@@ -64,6 +87,6 @@ class TorchGpuBackend(PackedBackend):
             self._decode_jpegs([tiny])
         except RuntimeError as error:
             raise BackendUnavailableError(
-                f"Backend {self.name!r} needs a torchvision that decodes JPEG on {self.settings.device}, and this "
+                f"Backend 'torch-gpu' needs a torchvision that decodes JPEG on {self._device}, and this "
                 f"one fails: {error}. `fastload doctor` says more; backend 'cpu' needs none."
             ) from error

@@ -2,14 +2,16 @@
 
 from typing import Any
 
+from lightning_fastload.core.keys import Keys
 from lightning_fastload.core.plan import PlannedBatch
 from lightning_fastload.image.decoding.encoded import EncodedImage, our_pixel_limit
-from lightning_fastload.image.read import ImageProducer, Reading
+from lightning_fastload.image.read import ImageProducer
 from lightning_fastload.image.task import ImageTask
 from lightning_fastload.runtime.collate import collate_into
 from lightning_fastload.runtime.job import Job
 from lightning_fastload.runtime.seeding import GlobalSeeds
-from lightning_fastload.vision.geometry import Crop
+from lightning_fastload.vision.geometry import Size
+from lightning_fastload.vision.rows import BatchInfo, Rows
 
 
 class Transformer(ImageProducer):
@@ -17,20 +19,23 @@ class Transformer(ImageProducer):
         super().__init__(task)
         self._seeds = GlobalSeeds()
 
-    def produce(self, planned: PlannedBatch, job: Job) -> tuple[Any, Reading]:
-        reading, samples = Reading(self.task, planned), []
+    def geometries(self, keys: Keys, sizes: list[Size]) -> list[None]:
+        return [None] * len(sizes)
+
+    def produce(self, planned: PlannedBatch, job: Job) -> tuple[Any, BatchInfo]:
+        rows, samples = Rows(self.task, planned, job), []
         transform: Any = self.task.transform
 
-        def render(row: int, image: EncodedImage, crop: Crop) -> None:
+        def render(row: int, image: EncodedImage, _: None) -> None:
             pixels = image.upright_pixels()
             job.lap("decode")
-            position = row if self.task.training else row + len(reading.skipped)
+            position = row if self.task.training else row + len(rows.info.skipped)
             self._seeds.seed(int(planned.keys[position]))
             samples.append(transform(pixels))
             job.lap("augment")
 
         with self._seeds.borrowed(), our_pixel_limit():
-            self.read(planned, job, reading, render)
+            self.read(rows, render)
         images = collate_into(job, samples)
         job.lap("collate")
-        return images, reading
+        return images, rows.info

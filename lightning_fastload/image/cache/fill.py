@@ -9,11 +9,11 @@ from tqdm import tqdm
 from lightning_fastload.core.errors import BadFileError
 from lightning_fastload.core.plan import PlannedBatch
 from lightning_fastload.image.cache.options import ImageCache
-from lightning_fastload.image.task import ImageTask
 from lightning_fastload.runtime.executors.once import produce_all
 from lightning_fastload.runtime.host.limits import usable_cores
 from lightning_fastload.runtime.job import Job
 from lightning_fastload.runtime.settings import Settings
+from lightning_fastload.vision.task import VisionTask
 
 _FILES_PER_JOB = 32
 
@@ -29,7 +29,7 @@ class Filling(NamedTuple):
 
 
 class _Filler:
-    def __init__(self, task: ImageTask, cache: ImageCache) -> None:
+    def __init__(self, task: VisionTask, cache: ImageCache) -> None:
         from lightning_fastload.image.cache.reader import CachedImages  # It needs POSIX file locks.
 
         self.images = CachedImages(task, cache)
@@ -43,7 +43,7 @@ class _Filler:
 
 
 def fill_caches(
-    tasks: Mapping[str, ImageTask], cache: ImageCache, workers: int | None, progress: bool
+    tasks: Mapping[str, VisionTask], cache: ImageCache, workers: int | None, progress: bool
 ) -> dict[str, Filling]:
     settings = Settings.for_host(usable_cores() if workers is None else workers)
     total = sum(map(len, tasks.values()))

@@ -8,11 +8,14 @@ import numpy as np
 import simplejpeg
 
 from lightning_fastload.image.cache.options import ImageCache
-from lightning_fastload.image.decoding.crop import Pixels, decode_crop, pad, turn
+from lightning_fastload.image.decoding.crop import Pixels, decode_crop
 from lightning_fastload.image.decoding.encoded import EncodedImage
 from lightning_fastload.image.decoding.jpeg.header import JpegHeader, Marks
 from lightning_fastload.image.decoding.jpeg.region import mark
-from lightning_fastload.vision.geometry import Crop, centre_crop
+from lightning_fastload.vision.geometry import Geometry
+from lightning_fastload.vision.kernels.numba.canvas import placed, turned
+from lightning_fastload.vision.steps.base import Steps
+from lightning_fastload.vision.task import VisionTask
 from lightning_fastload.vision.timm_recipe import ImageRecipe
 
 _PAIR = struct.Struct("<2I")
@@ -31,12 +34,12 @@ class Format(Protocol):
     def decode(self, path: str, payload: bytes | memoryview) -> EncodedImage: ...
 
 
-def format_for(cache: ImageCache, recipe: ImageRecipe, training: bool) -> Format:
-    if not training:
-        return Crops(recipe)
-    return (
-        Tiled(recipe.exif) if cache.format == "tiled" else (Raw if cache.format == "raw" else Jpeg)(cache, recipe.exif)
-    )
+def format_for(cache: ImageCache, task: VisionTask) -> Format:
+    if not task.training:
+        return Crops(task.recipe, task.steps)
+    if cache.format == "tiled":
+        return Tiled(task.recipe.exif)
+    return (Raw if cache.format == "raw" else Jpeg)(cache, task.recipe.exif)
 
 
 @dataclass(frozen=True)
@@ -86,7 +89,7 @@ class Raw:
     def _capped(self, image: EncodedImage) -> Pixels:
         shrink = max(1, min(image.size) / self.cache.short_side)
         width, height = (round(side / shrink) for side in image.size)
-        return _upright(image, Crop((0, 0, *image.size), (0, 0, *image.size), (width, height), bicubic=True))
+        return turned(*_decoded(image, Geometry.whole(image.size)._replace(size=(width, height), bicubic=True)))
 
 
 class Jpeg(Raw):
@@ -109,6 +112,7 @@ class Crops:
     """Evaluation's finished uint8 pixels, stored like `Raw`."""
 
     recipe: ImageRecipe
+    steps: Steps
 
     @property
     def settings(self) -> str:
@@ -117,16 +121,16 @@ class Crops:
         return f"crops {deciding}, exif {recipe.exif}"
 
     def encode(self, image: EncodedImage) -> bytes:
-        crop = centre_crop(self.recipe, image.size)
-        return _pack(pad(_upright(image, crop), crop, self.recipe))
+        (geometry,) = self.steps.geometries(np.zeros(1, np.uint64), [image.size])  # Evaluation draws nothing.
+        return _pack(placed(*_decoded(image, geometry), self.steps))
 
     def decode(self, path: str, payload: bytes | memoryview) -> EncodedImage:
         return _unpack(path, payload)
 
 
-def _upright(image: EncodedImage, crop: Crop) -> Pixels:
-    crop = crop.as_stored(image.orientation, image.stored_size)
-    return turn(decode_crop(image, crop), crop)
+def _decoded(image: EncodedImage, upright: Geometry) -> tuple[Pixels, Geometry]:
+    stored = upright.as_stored(image.orientation, image.stored_size)
+    return decode_crop(image, stored), stored
 
 
 def _pack(pixels: Pixels) -> bytes:

@@ -13,18 +13,18 @@ from lightning_fastload.image.cache.formats import format_for
 from lightning_fastload.image.cache.options import ImageCache
 from lightning_fastload.image.decoding.encoded import EncodedImage
 from lightning_fastload.image.originals import Originals
-from lightning_fastload.image.task import ImageTask
 from lightning_fastload.runtime.job import Job
 from lightning_fastload.sources.files import CONCURRENT_READS
+from lightning_fastload.vision.task import VisionTask
 
 
 class CachedImages(Originals):
     """A miss is stored and then served like a hit, so pixels never depend on what the cache holds."""
 
-    def __init__(self, task: ImageTask, cache: ImageCache) -> None:
+    def __init__(self, task: VisionTask, cache: ImageCache) -> None:
         super().__init__(task.split.files, task.recipe.exif)
         self.are_cropped = not task.training
-        self._format = format_for(cache, task.recipe, task.training)
+        self._format = format_for(cache, task)
         identity = ascii((self._format.settings, task.split.fingerprint, self.files.path(0)))
         name = f"{cache.format if task.training else 'crops'}-{hashlib.sha256(identity.encode()).hexdigest()[:20]}"
         budget = None if cache.max_gb is None else round(cache.max_gb * 1e9)

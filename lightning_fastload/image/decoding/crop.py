@@ -7,63 +7,41 @@ import simplejpeg
 
 from lightning_fastload.image.decoding.encoded import EncodedImage
 from lightning_fastload.image.decoding.jpeg.region import region_of
-from lightning_fastload.vision.geometry import Crop
+from lightning_fastload.vision.geometry import Geometry
 from lightning_fastload.vision.kernels.numba.resize import Pixels, Region, resize
-from lightning_fastload.vision.timm_recipe import ImageRecipe
 
 # JPEG's own reduction is a poor filter. It is invisible only while the real resize still shrinks by this much.
 _SHRINK_LEFT_TO_RESIZE = 3
 _UNTOUCHED = b"\xa5\x0f\x5a\xf0\x3c\x99\xc3\x66"
 
 
-def decode_crop(image: EncodedImage, crop: Crop) -> Pixels:
+def decode_crop(image: EncodedImage, geometry: Geometry) -> Pixels:
     """The (H, W, 3) pixels of a crop of the stored image, resized but not yet flipped or transposed."""
-    return resize(*decode_window(image, crop), crop.size, crop.bicubic)
+    return resize(*decode_window(image, geometry), geometry.size, geometry.bicubic)
 
 
-def decode_window(image: EncodedImage, crop: Crop) -> tuple[Pixels, Region]:
+def decode_window(image: EncodedImage, geometry: Geometry) -> tuple[Pixels, Region]:
     """The pixels that a crop reads, perhaps reduced, and its region among them."""
-    pixels, (corner_x, corner_y), reduction = _decode_jpeg(image, crop) or (image.stored_array(), (0, 0), 1)
-    left, top, right, bottom = crop.window
+    pixels, (corner_x, corner_y), reduction = _decode_jpeg(image, geometry) or (image.stored_array(), (0, 0), 1)
+    left, top, right, bottom = geometry.window
     left, top, right, bottom = left - corner_x, top - corner_y, right - corner_x, bottom - corner_y
     x, y = left // reduction, top // reduction
     window = pixels[y : -(-bottom // reduction), x : -(-right // reduction)]
-    x0, y0, x1, y1 = crop.region
+    x0, y0, x1, y1 = geometry.region
     if reduction > 1:
         x0, x1 = ((left + edge) / reduction - x for edge in (x0, x1))
         y0, y1 = ((top + edge) / reduction - y for edge in (y0, y1))
     return window, (x0, y0, x1, y1)
 
 
-def upright(pixels: Pixels, crop: Crop, recipe: ImageRecipe) -> tuple[Pixels, bool]:
-    """Contiguous pixels of the output's size, and whether they still need the common horizontal flip."""
-    if not (crop.flip_y or crop.transpose) and pixels.shape[:2] == recipe.shape:
-        return pixels, crop.flip_x
-    return pad(turn(pixels, crop), crop, recipe), False
-
-
-def turn(pixels: Pixels, crop: Crop) -> Pixels:
-    pixels = pixels[:: -1 if crop.flip_y else 1, :: -1 if crop.flip_x else 1]
-    return pixels.swapaxes(0, 1) if crop.transpose else pixels
-
-
-def pad(pixels: Pixels, crop: Crop, recipe: ImageRecipe) -> Pixels:
-    canvas = np.empty((*recipe.shape, 3), np.uint8)
-    if pixels.shape != canvas.shape:
-        canvas[:] = recipe.padding_colour
-    x, y = crop.offset
-    canvas[y : y + pixels.shape[0], x : x + pixels.shape[1]] = pixels
-    return canvas
-
-
-def _decode_jpeg(image: EncodedImage, crop: Crop) -> tuple[Pixels, tuple[int, int], int] | None:
+def _decode_jpeg(image: EncodedImage, geometry: Geometry) -> tuple[Pixels, tuple[int, int], int] | None:
     """Pixels that cover the crop, their corner, and by how much they are reduced. None leaves the file to Pillow."""
     if image.jpeg is None:
         return None
-    x0, y0, x1, y1 = crop.region
-    spare = min((x1 - x0) / crop.size[0], (y1 - y0) / crop.size[1]) / _SHRINK_LEFT_TO_RESIZE
+    x0, y0, x1, y1 = geometry.region
+    spare = min((x1 - x0) / geometry.size[0], (y1 - y0) / geometry.size[1]) / _SHRINK_LEFT_TO_RESIZE
     reduction = 1 if spare < 2 else 2 ** min(3, int(math.log2(spare)))
-    data, (left, top, right, bottom) = region_of(image.data, image.jpeg, crop.window, reduction, image.marks)
+    data, (left, top, right, bottom) = region_of(image.data, image.jpeg, geometry.window, reduction, image.marks)
     height, width = -(-(bottom - top) // reduction), -(-(right - left) // reduction)
     buffer = np.empty(max(height * width * 3, len(_UNTOUCHED)), np.uint8)
     end = buffer[-len(_UNTOUCHED) :].data

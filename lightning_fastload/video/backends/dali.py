@@ -1,11 +1,13 @@
 """NVIDIA DALI on the CPU, or with the GPU's hardware decoder. Our workers cut out the packets that it decodes."""
 
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
-import torch
+from torch import Tensor
 
-from lightning_fastload.core.errors import ConfigError, WorkerError
-from lightning_fastload.image.backends import dali as images
+from lightning_fastload.core.errors import ConfigError
+from lightning_fastload.runtime.dali_import import import_dali
 from lightning_fastload.runtime.job import Job, produce
 from lightning_fastload.runtime.settings import Settings
 from lightning_fastload.video.backends.base import VideoBackend
@@ -13,6 +15,9 @@ from lightning_fastload.video.backends.dali_packer import ClipPacker, PackedClip
 from lightning_fastload.video.backends.dali_pipeline import define_pipeline, pipeline_inputs
 from lightning_fastload.video.decoding.timeline import Traits
 from lightning_fastload.video.task import VideoTask
+from lightning_fastload.vision.backends.dali import DaliRunner
+from lightning_fastload.vision.backends.packed import BatchRefusedError
+from lightning_fastload.vision.rows import BatchInfo
 
 _CPU_CODECS = ("vp8", "vp9", "mjpeg")
 _GPU_CODECS = ("h264", "hevc", "av1", "vp8", "vp9", "mpeg4")
@@ -35,74 +40,65 @@ def obstacle(traits: Traits, gpu: bool) -> str | None:
     return "some of its packets hold no frame" if traits.has_blank_packets else None
 
 
-class DaliCpuBackend(VideoBackend, images.DaliCpuBackend):
+class DaliCpuBackend(VideoBackend):
+    name = "dali-cpu"
+
     def __init__(self, task: VideoTask, settings: Settings) -> None:
         super().__init__(task, settings)
+        self._dali = import_dali(self.name)
         for video in task.probed.readable.tolist():
             if reason := obstacle(Traits.unpack(task.probed.timelines.record(video)), self.needs_gpu):
                 path = task.split.files.path(video)
                 raise ConfigError(f"Backend {self.name!r} cannot decode {path}: {reason}. Use backend 'cpu'.")
 
-    def _packer(self) -> Any:
-        return ClipPacker(self.task)
+    def start(self) -> None:
+        define = partial(define_pipeline, self._dali, self.task.steps)
+        runner = DaliRunner(self.name, define, self.settings, self.needs_gpu)
+        self.read_then_decode(self.name, ClipPacker(self.task), _ClipDecoder(self.name, self.task, self._dali, runner))
 
-    def produce(self, planned: Any, job: Job) -> Any:
+
+class DaliGpuBackend(DaliCpuBackend):
+    name = "dali-gpu"
+    needs_gpu = True
+
+
+@dataclass(frozen=True)
+class _ClipDecoder:
+    backend: str
+    task: VideoTask
+    dali: Any
+    runner: DaliRunner
+
+    def describe(self, sample_id: int) -> str:
+        return self.task.describe(sample_id)
+
+    def produce(self, planned: Any, job: Job) -> tuple[Tensor, BatchInfo]:
         packed, job.delegates = planned.earlier, True
         rejected: dict[int, str] = {}
         while True:
             try:
-                clips = self._run(pipeline_inputs(self._dali, packed, self._pads))
+                clips = self.runner.run(pipeline_inputs(self.dali, packed, self.task.steps), len(planned))
                 break
-            except RuntimeError as error:
-                # DALI does not say which file it failed on. Each round rules out at least one more, or raises.
+            except BatchRefusedError as error:
+                # Each round rules out at least one more video, or raises.
                 if not (found := self._failing_videos(packed)):
-                    raise WorkerError(f"Backend {self.name!r} failed, and not because of a file: {error}") from error
+                    raise error.without_culprit(self.backend) from error
                 rejected |= found
                 packed = produce(ClipPacker(self.task, rejected), planned, Job())
         job.lap("decode")
-        return clips, packed.cuts.reading
+        return clips, packed.cuts.info
 
     def _failing_videos(self, packed: PackedClips) -> dict[int, str]:
-        inputs, reasons = pipeline_inputs(self._dali, packed, self._pads), {}
-        for row, video in enumerate(packed.cuts.reading.ids):
+        inputs, reasons = pipeline_inputs(self.dali, packed, self.task.steps), {}
+        for row, video in enumerate(packed.cuts.info.ids):
             try:
-                self._run({name: values[row : row + 1] for name, values in inputs.items()})
-            except RuntimeError as error:
+                self.runner.run({name: values[row : row + 1] for name, values in inputs.items()}, 1)
+            except BatchRefusedError as error:
                 reasons[video] = f"it is corrupt, or only backend 'cpu' can decode it (DALI: {_cause(error)})"
         return reasons
 
-    def _run(self, inputs: dict[str, Any]) -> torch.Tensor:
-        pipeline, self._pipeline = self._pipeline, None  # An error ends a pipeline for good.
-        if pipeline is None or pipeline.max_batch_size < len(inputs["files"]):
-            pipeline = self._build(len(inputs["files"]))
-        (output,) = pipeline.run(**inputs)
-        self._pipeline = pipeline
-        return self._to_torch(output.as_tensor())
 
-    def _build(self, batch_size: int) -> Any:
-        try:
-            pipeline = define_pipeline(
-                self._dali,
-                self.task.recipe,
-                gpu=self.needs_gpu,
-                pads=self._pads,
-                batch_size=batch_size,
-                num_threads=max(1, self.settings.workers),
-                device_id=self.settings.device.index if self.needs_gpu else None,
-            )
-            pipeline.build()
-        except RuntimeError as error:
-            raise WorkerError(f"Backend {self.name!r} cannot start: {error}\nBackend 'cpu' needs no DALI.") from error
-        return pipeline
-
-
-class DaliGpuBackend(DaliCpuBackend, images.DaliGpuBackend):
-    def start(self) -> None:
-        super().start()
-        self._stream = torch.cuda.current_stream(self.settings.device)
-
-
-def _cause(error: RuntimeError) -> str:
+def _cause(error: BatchRefusedError) -> str:
     """DALI's message without the Python and C++ call stacks around it."""
     message = str(error).rpartition("encountered:")[2].partition("C++ context")[0]
     return " ".join(message.partition("Current pipeline object")[0].split())[:300]

@@ -7,16 +7,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lightning_fastload.core.plan import PlannedBatch
-from lightning_fastload.image.backends.packer import Packed
 from lightning_fastload.runtime.job import Job
 from lightning_fastload.video.decoding.cut import Cut, cut_clip
-from lightning_fastload.video.read import ClipReader, Excerpt
+from lightning_fastload.video.read import Excerpt, read_clips
 from lightning_fastload.video.task import VideoTask
+from lightning_fastload.vision.backends.packed import Packed
+from lightning_fastload.vision.geometry import Geometry
+from lightning_fastload.vision.rows import Rows
 
 
 class PackedClips(NamedTuple):
     cuts: Packed
-    """One small video file per clip, and its crop."""
+    """One small video file per clip, and its geometry."""
     frames: NDArray[np.int32]
     """Each clip's frames, numbered within its cut."""
     colour_matrices: list[int]
@@ -33,21 +35,17 @@ class ClipPacker:
         return self._task.describe(sample_id)
 
     def produce(self, planned: PlannedBatch, job: Job) -> PackedClips:
-        reader = ClipReader(self._task, planned, job, self._rejected)
+        rows = Rows(self._task, planned, job)
         cuts: list[Cut] = []
-        crops: list[tuple[float, ...]] = []
+        geometries: list[Geometry] = []
         colour_matrices: list[int] = []
 
         def render(row: int, excerpt: Excerpt) -> None:
-            track, timeline, clips, crop = excerpt
+            track, timeline, clips, geometry = excerpt
             cuts.extend([cut_clip(track, timeline, frames) for frames in clips])
-            crops.extend([(*crop.window, *crop.region, *crop.size, *crop[3:7], *crop.offset)] * len(clips))
+            geometries.extend([geometry] * len(clips))
             colour_matrices.extend([timeline.traits.colour_matrix] * len(clips))
 
-        reader.read(render)
-        ends = np.cumsum([len(cut.data) for cut in cuts]).tolist()
-        packed = Packed(job.empty((ends[-1],), np.uint8), ends, np.array(crops, np.float32), reader.reading)
-        for target, cut in zip(packed.files(), cuts, strict=True):
-            target[:] = np.frombuffer(cut.data, np.uint8)
-        job.lap("read")
+        read_clips(self._task, rows, render, self._rejected)
+        packed = Packed.of([cut.data for cut in cuts], geometries, rows.info, job)
         return PackedClips(packed, np.array([cut.frames for cut in cuts], np.int32), colour_matrices)

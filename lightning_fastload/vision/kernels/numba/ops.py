@@ -5,8 +5,8 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from lightning_fastload.core.jit import kernel
-from lightning_fastload.vision.draws.ops import WARPS, Op, warp_matrix
 from lightning_fastload.vision.kernels import pillow as ops_pillow
+from lightning_fastload.vision.steps.ops import WARPS, Op, warp_matrix
 
 Pixels = NDArray[np.uint8]
 

@@ -6,6 +6,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from lightning_fastload.vision.kernels.numba.resample import TILE, resample
+from lightning_fastload.vision.kernels.pillow import pillow_filter
 
 Pixels = NDArray[np.uint8]
 Region = tuple[float, float, float, float]
@@ -13,10 +14,6 @@ Region = tuple[float, float, float, float]
 # Beyond this, the filter's weights get too small for the kernel's 16 bits.
 _MOST_SHRINK = 32
 _UNUSED = np.empty(0, np.float32)
-
-
-def pillow_filter(bicubic: bool) -> Image.Resampling:
-    return Image.Resampling.BICUBIC if bicubic else Image.Resampling.BILINEAR
 
 
 def resize(pixels: Pixels, region: Region, size: tuple[int, int], bicubic: bool) -> Pixels:

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lightning_fastload.vision.draws.ops import WARPS, Op, Ops, warp_matrix
+from lightning_fastload.vision.steps.ops import WARPS, Op, Ops, warp_matrix
 
 # Bounds the float and index tensors that an op makes on its way.
 _MOST_PIXELS_AT_ONCE = 1 << 22

@@ -4,32 +4,53 @@ All of it is linear along each axis, so two batched matrix products do it, inste
 """
 
 from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from lightning_fastload.vision.timm_recipe import ImageRecipe
+from lightning_fastload.vision.steps.base import Steps
 
 # Bounds the float copy of the windows, which are padded to the largest of their group.
 _MOST_PIXELS_AT_ONCE = 1 << 24
 
 
-def crop_batch(images: list[Tensor], crops: NDArray[np.float32], recipe: ImageRecipe) -> Tensor:
-    """(N, H, W, 3) uint8 from (3, h, w) images and a `Packed`'s crops."""
-    device, (height, width) = images[0].device, recipe.shape
+class _Axis(NamedTuple):
+    """What happens along an upright axis. All of it reaches the device as one table, in this order."""
+
+    start: Any
+    end: Any
+    length: Any
+    flipped: Any
+    offset: Any
+    extent: Any
+    bicubic: Any
+
+
+def crop_batch(images: list[Tensor], geometry: np.ndarray, steps: Steps) -> Tensor:
+    """(N, H, W, 3) uint8 from (3, h, w) images and a table of their geometries."""
+    device, (height, width), transposed = images[0].device, steps.shape, geometry["transpose"]
     windows = []
-    for image, (left, top, right, bottom), transposed in zip(
-        images, crops[:, :4].astype(int).tolist(), crops[:, 13], strict=True
-    ):
-        windows.append(image[:, top:bottom, left:right].mT if transposed else image[:, top:bottom, left:right])
+    for image, (left, top, right, bottom), turned in zip(images, geometry["window"].tolist(), transposed, strict=True):
+        windows.append(image[:, top:bottom, left:right].mT if turned else image[:, top:bottom, left:right])
     extents = np.array([window.shape[:0:-1] for window in windows], np.float32)
-    # Per upright axis, x first: the region's start and end, the resized length, whether it is flipped.
-    stored = crops[:, [4, 5, 6, 7, 8, 9, 11, 12]].reshape(-1, 4, 2)
-    axes = np.where(crops[:, 13, None, None] > 0, stored[:, :, ::-1], stored)
-    table = np.concatenate([axes, np.stack([crops[:, 14:16], extents, crops[:, [10, 10]]], axis=1)], axis=1)
-    colour = torch.tensor(recipe.padding_colour, dtype=torch.uint8).to(device, non_blocking=True)
+
+    def upright(pairs: np.ndarray) -> np.ndarray:
+        return np.where(transposed[:, None], pairs[:, ::-1], pairs)
+
+    axes = _Axis(
+        start=upright(geometry["region"][:, :2]),
+        end=upright(geometry["region"][:, 2:]),
+        length=upright(geometry["size"]),
+        flipped=upright(geometry["flips"]),
+        offset=geometry["offset"],
+        extent=extents,
+        bicubic=geometry["bicubic"][:, None].repeat(2, axis=1),
+    )
+    table = np.stack(axes, axis=1, dtype=np.float32)
+    colour = torch.tensor(steps.padding or (0, 0, 0), dtype=torch.uint8).to(device, non_blocking=True)
     result = torch.empty((len(images), height, width, 3), dtype=torch.uint8, device=device)
     for rows in _groups(extents):
         widest, tallest = extents[rows].max(axis=0).astype(int).tolist()
@@ -58,19 +79,19 @@ def _groups(extents: NDArray[np.float32]) -> Iterator[list[int]]:
     yield rows
 
 
-def _weights(axis: Tensor, outputs: int, inputs: int) -> tuple[Tensor, Tensor]:
+def _weights(table: Tensor, outputs: int, inputs: int) -> tuple[Tensor, Tensor]:
     """Per image the (outputs, inputs) matrix of one axis, and which outputs are not padding."""
-    start, end, length, flipped, offset, extent, bicubic = axis.T[:, :, None, None]
-    place = torch.arange(outputs, device=axis.device)[:, None] - offset
-    inside = (place >= 0) & (place < length)
-    scale = (end - start) / length
-    centre = start + (torch.where(flipped > 0, length - 1 - place, place) + 0.5) * scale
-    source = torch.arange(inputs, dtype=axis.dtype, device=axis.device) + 0.5  # The default type may be bfloat16.
+    axis = _Axis(*table.T[:, :, None, None])
+    place = torch.arange(outputs, device=table.device)[:, None] - axis.offset
+    inside = (place >= 0) & (place < axis.length)
+    scale = (axis.end - axis.start) / axis.length
+    centre = axis.start + (torch.where(axis.flipped > 0, axis.length - 1 - place, place) + 0.5) * scale
+    source = torch.arange(inputs, dtype=table.dtype, device=table.device) + 0.5  # The default type may be bfloat16.
     distance = ((source - centre) / scale.clamp(min=1)).abs_()
     near = (1.5 * distance - 2.5) * distance * distance + 1
     far = ((2.5 - 0.5 * distance) * distance - 4) * distance + 2
     cubic = torch.where(distance < 1, near, far.clamp_(max=0) * (distance < 2))
-    weights = torch.where(bicubic > 0, cubic, (1 - distance).clamp_(min=0)) * (source < extent)
+    weights = torch.where(axis.bicubic > 0, cubic, (1 - distance).clamp_(min=0)) * (source < axis.extent)
     return weights / torch.where(inside, weights.sum(2, keepdim=True), 1), inside
 
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from lightning_fastload.core.errors import ConfigError
 from lightning_fastload.core.keys import Keys, normals, uniforms
-from lightning_fastload.vision.draws.ops import Op
+from lightning_fastload.vision.steps.ops import Op
 
 _FIELDS = {"m": "magnitude", "n": "layers", "p": "probability", "mstd": "spread", "mmax": "most", "inc": "increasing"}
 _CHOICES = 15

@@ -1,0 +1,1 @@
+"""What the backends of every kind of picture share."""

@@ -1,0 +1,78 @@
+"""The end of every backend's work on pictures: the finisher, and the batch object."""
+
+import warnings
+from collections.abc import Callable, Generator, Iterator
+from typing import Any, ClassVar, NamedTuple, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lightning_fastload.core.errors import FastloadWarning
+from lightning_fastload.core.plan import PlannedBatch
+from lightning_fastload.core.spans import Span
+from lightning_fastload.runtime.backend import Backend, Produced
+from lightning_fastload.runtime.executors.processes import in_processes
+from lightning_fastload.runtime.executors.threads import in_threads
+from lightning_fastload.runtime.job import Producer
+from lightning_fastload.runtime.settings import Settings
+from lightning_fastload.vision.finisher import Finisher
+from lightning_fastload.vision.rows import BatchInfo
+from lightning_fastload.vision.task import VisionTask
+
+TaskT = TypeVar("TaskT", bound=VisionTask)
+
+_DECODED_AHEAD = 2
+
+
+class Payload(NamedTuple):
+    pixels: Any
+    targets: Tensor
+    ids: Tensor
+    columns: dict[str, Tensor]
+    info: BatchInfo
+
+
+class VisionBackend(Backend[TaskT]):
+    """Subclasses start stages, the last of which produces pixels and their `BatchInfo`.
+
+    The pixels have had at least the geometric steps, and `BatchInfo.done` says how many.
+    """
+
+    batch_type: ClassVar[Callable[..., Any]]
+    """Takes the pixels, the targets, the ids, and `BatchInfo.columns` by name."""
+
+    def __init__(self, task: TaskT, settings: Settings) -> None:
+        super().__init__(task, settings)
+        self._finisher = Finisher(task.steps, task.num_classes, settings.device)
+        self._warned = False
+
+    def read_then_decode(self, name: str, packer: Producer, decoder: Producer) -> None:
+        """Start the stages of a library that decodes whole batches: our workers read, and a thread calls it.
+
+        It gets one batch at a time, so each error and each span belongs to a known batch.
+        """
+        self.stage(packer, in_processes(self.settings))
+        self.stage(decoder, in_threads(self.settings, name, min(1, self.settings.workers), capacity=_DECODED_AHEAD))
+
+    def run(self, batches: Iterator[PlannedBatch]) -> Generator[Produced, None, None]:
+        return (self.produced(pixels, info, *spans) for _, (pixels, info), spans in self.run_stages(batches))
+
+    def produced(self, pixels: Any, info: BatchInfo, *spans: Span) -> Produced:
+        ids = np.array(info.ids, np.int64)
+        targets = torch.from_numpy(np.asarray(self.task.split.targets[ids]))
+        pixels = torch.from_numpy(pixels) if isinstance(pixels, np.ndarray) else pixels
+        columns = {name: torch.tensor(rows, dtype=torch.int64) for name, rows in info.columns.items()}
+        payload = Payload(pixels, targets, torch.from_numpy(ids), columns, info)
+        finishing = "augment" if info.done < len(self.task.steps) else None
+        return Produced(payload, len(ids), list(spans), info.skipped, finishing)
+
+    def finish(self, payload: Payload, planned: PlannedBatch) -> Any:
+        pixels, targets, ids, columns, info = payload
+        if info.warning is not None and not self._warned:
+            self._warned = True
+            warnings.warn(info.warning, FastloadWarning, stacklevel=2)
+        pixels = self._finisher.pixels(pixels, info.draws, info.done)
+        batch = type(self).batch_type(pixels, self._finisher.targets(targets, info.draws), ids, **columns)
+        batch.paths = info.paths
+        return batch

@@ -1,0 +1,40 @@
+"""A batch's files, as workers hand them to a library that decodes them all at once."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lightning_fastload.core.errors import WorkerError
+from lightning_fastload.runtime.job import Job
+from lightning_fastload.vision.geometry import Geometry, as_table
+from lightning_fastload.vision.rows import BatchInfo
+
+
+class Packed(NamedTuple):
+    data: NDArray[np.uint8]
+    """The files, one after another."""
+    ends: list[int]
+    geometry: np.ndarray
+    """Of the stored images, with the fields of `Geometry` as columns."""
+    info: BatchInfo
+
+    @classmethod
+    def of(cls, files: Sequence[bytes], geometries: Sequence[Geometry], info: BatchInfo, job: Job) -> "Packed":
+        ends = np.cumsum([len(data) for data in files]).tolist()
+        packed = cls(job.empty((ends[-1],), np.uint8), ends, as_table(geometries), info)
+        for target, data in zip(packed.files(), files, strict=True):
+            target[:] = np.frombuffer(data, np.uint8)
+        job.lap("read")
+        return packed
+
+    def files(self) -> list[NDArray[np.uint8]]:
+        return [self.data[start:end] for start, end in zip([0, *self.ends], self.ends, strict=False)]
+
+
+class BatchRefusedError(Exception):
+    """The library failed on a batch. It does not say on which file, if on any."""
+
+    def without_culprit(self, backend: str) -> WorkerError:
+        return WorkerError(f"Backend {backend!r} failed, and not because of a file: {self}")

@@ -1,0 +1,74 @@
+"""Which file fills each row of a batch, also when files turn out to be bad."""
+
+from collections.abc import Callable
+from typing import Any
+
+from lightning_fastload.core.errors import BadFileError, DataError
+from lightning_fastload.core.plan import PlannedBatch
+from lightning_fastload.runtime.job import NO_SAMPLE, Job
+from lightning_fastload.vision.task import VisionTask
+
+_MOST_SUBSTITUTES = 32
+
+
+class BatchInfo:
+    """Everything about a batch except its pixels. A plain class, so that the transfer does not look inside."""
+
+    def __init__(self, task: VisionTask, planned: PlannedBatch) -> None:
+        self.draws = task.steps.draw(planned.keys, planned.key)
+        self.done = len(task.steps.geometric)
+        """How many steps the pixels have had."""
+        self.ids: list[int] = []
+        self.paths: list[str] = []
+        self.columns: dict[str, list[Any]] = {}
+        """Further fields of the batch, with whole numbers for each row."""
+        self.skipped: list[BadFileError] = []
+        self.warning: str | None = None
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+
+class Rows:
+    """In training, row `i` is always the plan's position `i`. In evaluation a skipped file leaves no row."""
+
+    def __init__(self, task: VisionTask, planned: PlannedBatch, job: Job) -> None:
+        self.info = BatchInfo(task, planned)
+        self.planned, self.job = planned, job
+        self._task = task
+
+    def fill(self, position: int, file: int, load: Callable[[int], str], rows: int = 1) -> None:
+        """Add the next `rows` rows, which the plan has from `position` on, from a file or else from a substitute.
+
+        `load` takes a file's number, puts its pixels from row `len(info)` on, and returns its path. Or it raises
+        `BadFileError`.
+        """
+        if self._add(file, load, rows) or not self._task.training:
+            return
+        for attempt in range(_MOST_SUBSTITUTES):
+            if self._add(self._task.substitute_for(int(self.planned.keys[position]), attempt), load, rows):
+                return
+        raise DataError(
+            f"{_MOST_SUBSTITUTES} {self._task.noun}s in a row were unreadable while looking for a substitute. "
+            f"{self.info.skipped[-1]}"
+        )
+
+    def close(self) -> None:
+        self.job.working_on(NO_SAMPLE)
+        if not self.info.ids:
+            raise DataError(
+                f"No {self._task.noun} of evaluation batch {self.planned.step} is readable, and a batch cannot be "
+                f"empty. Remove the bad files or raise eval_batch_size. {self.info.skipped[-1]}"
+            )
+
+    def _add(self, file: int, load: Callable[[int], str], rows: int) -> bool:
+        try:
+            path = load(file)
+        except BadFileError as error:
+            if not self._task.skip_bad_files:
+                raise
+            self.info.skipped.append(BadFileError(error.path, error.reason))  # Without the frames that hold its bytes.
+            return False
+        self.info.ids += [file] * rows
+        self.info.paths += [path] * rows
+        return True

@@ -1,0 +1,1 @@
+"""The steps of a recipe: what each means and what it draws. `kernels` has how it is executed."""
