@@ -5,6 +5,7 @@ are never overwritten. The checksum is XXH3 of the payload, seeded with the iden
 source, a torn write and a damaged disk all look alike, as a miss, and nothing needs to be synced.
 """
 
+import errno
 import mmap
 import os
 import struct
@@ -14,11 +15,17 @@ from typing import NamedTuple
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
-from lightning_fastload.cache.folder import CacheFolder, hold_open
+from lightning_fastload.cache import locks
+from lightning_fastload.cache.folder import CacheFolder, mark_used
+
+FORMAT_VERSION = 1
+SUFFIX = ".fastload-cache"
 
 _ENTRY = struct.Struct("<3Q")
 _EMPTY = bytes(_ENTRY.size)
 _MOST_GARBAGE = 0.25
+_LARGEST_ADVISED_BYTES = 1 << 40
+"""A damaged entry may hold any number, also one that the system would refuse."""
 
 
 class Lookup(NamedTuple):
@@ -33,7 +40,7 @@ class Store:
 
     def __init__(self, folder: CacheFolder, name: str, size: int) -> None:
         self.folder = folder
-        self.path = folder.file(name)
+        self.path = folder.path / f"v{FORMAT_VERSION}-{name}{SUFFIX}"
         self.trouble: str | None = None
         """Why this process has stopped adding to the store."""
         self._index_bytes = size * _ENTRY.size
@@ -45,21 +52,24 @@ class Store:
 
     def prepare(self) -> None:
         """Create the file, or start it afresh if much of it is outdated. Raises OSError."""
-        self.folder.path.mkdir(parents=True, exist_ok=True)
         live, total = self._payload_bytes()
         if total - live > _MOST_GARBAGE * total:
             self.close()
-            self.folder.remove_if_unused(self.path)
+            locks.remove_if_unused([self.path])
         self._open()
 
     def look_up(self, samples: Iterable[tuple[int, int]]) -> list[Lookup]:
         """Find samples by index and seed."""
-        file = self._open()
+        try:
+            file = self._open()
+        except OSError as error:
+            self.trouble = f"it cannot be opened ({error.strerror})"
+            return [Lookup(index, seed, _EMPTY, None) for index, seed in samples]
         entries = [(index, seed, self._entry(index)) for index, seed in samples]
         if hasattr(os, "posix_fadvise"):
             # A cold disk then reads the whole batch at once, instead of page fault by page fault.
             for offset, size, _ in (_ENTRY.unpack(entry) for _, _, entry in entries):
-                if 0 < size < 1 << 40 > offset:
+                if size and offset + size < _LARGEST_ADVISED_BYTES:
                     os.posix_fadvise(file, offset, size, os.POSIX_FADV_WILLNEED)
         return [Lookup(index, seed, entry, self._payload(entry, seed)) for index, seed, entry in entries]
 
@@ -67,8 +77,11 @@ class Store:
         """Add what a lookup missed. Failure only sets `trouble`."""
         if self.trouble is not None and miss.entry == _EMPTY:
             return
-        file, place, checksum = self._open(), miss.index * _ENTRY.size, xxh3_64_intdigest(payload, miss.seed)
+        place, checksum = miss.index * _ENTRY.size, xxh3_64_intdigest(payload, miss.seed)
         try:
+            if os.fstat(self._open()).st_nlink == 0:
+                self.close()  # Somebody deleted the file. Growing it would fill the disk, unseen by the budget.
+            file = self._open()
             with self.folder.locked():
                 if self._entry(miss.index) != miss.entry:
                     return  # Another process was quicker.
@@ -99,8 +112,14 @@ class Store:
 
     def _open(self) -> int:
         if self._file is None:
-            self._file, writable = hold_open(self.path)
-            self.trouble = None if writable else "it is read-only"
+            self.folder.create()
+            try:
+                self._file, self.trouble = locks.hold(self.path, os.O_RDWR | os.O_CREAT), None
+            except OSError as error:
+                if error.errno not in (errno.EACCES, errno.EROFS) or not self.path.exists():
+                    raise
+                self._file, self.trouble = locks.hold(self.path), "it is read-only"
+            mark_used(self.path)
         return self._file
 
     def _entry(self, index: int) -> bytes:

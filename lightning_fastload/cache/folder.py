@@ -1,88 +1,163 @@
-"""The folder that cache files share: its lock, its budget, and removing files that nobody uses."""
+"""A cache's folder: its lock, its budget, building an entry once, and removing entries that nobody uses."""
 
-import errno
-import fcntl
+import math
 import os
+import re
 import shutil
+import stat
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TypeVar
 
-FORMAT_VERSION = 1
-SUFFIX = ".fastload-cache"
-IDLE_DAYS = 7
-"""A file that no run has opened for so long makes way for new data."""
+from lightning_fastload.cache import locks
+from lightning_fastload.cache.rules import IMAGES, Rules
+from lightning_fastload.core.log import log
 
-# The run's checkpoints may go to the same disk.
-_SPARED_BYTES, _SPARED_SHARE = 2 * 10**9, 0.05
+T = TypeVar("T")
+
+IDLE_DAYS, SUFFIX = IMAGES.protected_days, ".fastload-cache"
+
+_DAY_S = 24 * 3600
+_SILENT_WAIT_S = 2
+
+
+@dataclass
+class Footprint:
+    """What one entry takes up. Names are relative to the cache's folder."""
+
+    files: list[str] = field(default_factory=list)
+    subfolders: list[str] = field(default_factory=list)
+    nbytes: int = 0
+    used_at: float = 0
 
 
 @dataclass(frozen=True)
 class CacheFolder:
+    """Any number of processes share it, and any part of it may be deleted at any time."""
+
     path: Path
     max_bytes: int | None = None
+    """None stands for half of the room that the disk has for it."""
+    rules: Rules = IMAGES
 
-    def file(self, name: str) -> Path:
-        return self.path / f"v{FORMAT_VERSION}-{name}{SUFFIX}"
+    @classmethod
+    def of(cls, rules: Rules) -> "CacheFolder":
+        """With the place and the budget that the environment gives."""
+        return cls(rules.location(), rules.budget(), rules)
 
-    def contents(self) -> dict[Path, os.stat_result]:
-        found = {}
-        for name in os.listdir(self.path) if self.path.is_dir() else ():
-            with suppress(FileNotFoundError):
-                if name.endswith(SUFFIX):
-                    found[self.path / name] = os.stat(self.path / name)
+    def create(self) -> None:
+        self.path.mkdir(self.rules.folder_mode, parents=True, exist_ok=True)
+
+    def locked(self, patience_s: float = locks.FOREVER) -> AbstractContextManager[None]:
+        """For adding to the folder within its budget. Raises OSError."""
+        return locks.locked(self.path / self.rules.lock_name, patience_s)
+
+    def build_once(self, path: Path, find: Callable[[], T | None], build: Callable[[], T], what: str) -> T:
+        """What `find` gives for the entry at `path`. Failing that, one process calls `build` while the others wait."""
+        if (found := find()) is None:
+            with self._turn_to_build(path, what):
+                if (found := find()) is None:
+                    return build()
+        mark_used(path)
         return found
 
-    @contextmanager
-    def locked(self) -> Iterator[None]:
-        lock = os.open(self.path / ".lock", os.O_RDWR | os.O_CREAT, 0o666)
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            yield
-        finally:
-            os.close(lock)
+    def entries(self) -> dict[str, Footprint]:
+        entries: dict[str, Footprint] = defaultdict(Footprint)
+        for entry_name, name, status in self._own_paths():
+            entry = entries[entry_name]
+            entry.used_at = max(entry.used_at, status.st_mtime)
+            if stat.S_ISDIR(status.st_mode):
+                entry.subfolders.append(name)
+            else:
+                entry.files.append(name)
+                entry.nbytes += self.size_on_disk(status.st_size)
+        return dict(entries)
+
+    def size_on_disk(self, nbytes: int) -> int:
+        return math.ceil(nbytes / self.rules.block_bytes) * self.rules.block_bytes
+
+    def trim(self, needed_bytes: int = 0) -> int:
+        """Remove what has expired, and what was used longest ago until there is room. Returns the size of the rest."""
+        entries, now = self.entries().values(), time.time()
+        used = sum(entry.nbytes for entry in entries)
+        for entry in sorted(entries, key=lambda entry: entry.used_at):
+            idle_days = max(0, now - entry.used_at) / _DAY_S  # A file server's clock may be ahead of ours.
+            makes_way = idle_days >= self.rules.protected_days and self.shortage(needed_bytes, used)
+            if not makes_way and idle_days <= self.rules.expiry_days:
+                break
+            if self._remove(entry):
+                used -= entry.nbytes
+        return used
 
     def make_room(self, nbytes: int) -> str | None:
         """None if so many more bytes fit, and otherwise why not. Call it under the lock."""
-        contents = self.contents()
-        lack = self._lack(nbytes, contents)
-        idle_since = time.time() - IDLE_DAYS * 86400
-        for path in sorted(contents, key=lambda path: contents[path].st_mtime) if lack else ():
-            if lack and contents[path].st_mtime < idle_since and self.remove_if_unused(path):
-                lack = self._lack(nbytes, self.contents())
-        return lack
+        could_fit = self.max_bytes is None or nbytes <= self.max_bytes
+        return self.shortage(nbytes, self.trim(nbytes if could_fit else 0))
 
-    def remove_if_unused(self, path: Path) -> bool:
-        try:
-            with open(path, "r+b") as file:
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                path.unlink()
-        except OSError:
-            return False
-        return True
-
-    def _lack(self, nbytes: int, contents: dict[Path, os.stat_result]) -> str | None:
-        used, disk = sum(status.st_size for status in contents.values()), shutil.disk_usage(self.path)
-        if disk.free - nbytes < min(_SPARED_BYTES, _SPARED_SHARE * disk.total):
+    def shortage(self, nbytes: int, used: int) -> str | None:
+        """Why `nbytes` do not fit beside `used`, if they do not."""
+        disk = shutil.disk_usage(self.path)
+        if disk.free - nbytes < min(self.rules.spared_bytes, self.rules.spared_share * disk.total):
             return "its disk is nearly full"
         budget = (used + disk.free) // 2 if self.max_bytes is None else self.max_bytes
-        return f"it has reached its budget of {budget / 1e9:.3g} GB (max_gb)" if used + nbytes > budget else None
+        if used + nbytes > budget:
+            return f"it has reached its budget of {budget / 1e9:.3g} GB ({self.rules.budget_variable or 'max_gb'})"
+        return None
+
+    def clear(self) -> list[str]:
+        """Remove every entry that no process is using or building. Returns the names of the others."""
+        return [name for name, entry in self.entries().items() if not self._remove(entry)]
+
+    def discard(self, name: str) -> None:
+        """Empty an entry's subfolder even if it is in use. Whoever has its files open keeps them."""
+        for _, file, _ in self._own_paths(f"{name}/"):
+            (self.path / file).unlink(missing_ok=True)
+
+    @contextmanager
+    def _turn_to_build(self, path: Path, what: str) -> Iterator[None]:
+        lock = path.with_suffix(".lock")
+        with ExitStack() as stack:
+            # Without a lock every process builds for itself, which is slower and just as right.
+            with suppress(OSError):
+                self.create()
+                try:
+                    stack.enter_context(locks.locked(lock, _SILENT_WAIT_S))
+                except TimeoutError:
+                    log.info("Waiting for another process to finish %s.", what)
+                    stack.enter_context(locks.locked(lock))
+            yield
+
+    def _own_paths(self, prefix: str = "") -> Iterator[tuple[str, str, os.stat_result]]:
+        """Each with the name of its entry. We make no links, so none is ours and none is followed."""
+        try:
+            names = [prefix + name for name in os.listdir(os.path.join(self.path, prefix))]
+        except OSError:
+            return
+        for match in filter(None, map(re.compile(self.rules.own_paths).fullmatch, names)):
+            try:
+                status = os.lstat(os.path.join(self.path, match.string))
+            except OSError:
+                continue  # Another process has just removed it.
+            is_folder = stat.S_ISDIR(status.st_mode)
+            if match["entry"] and (is_folder or stat.S_ISREG(status.st_mode)):
+                yield match["entry"], match.string, status
+            if is_folder:
+                yield from self._own_paths(f"{match.string}/")
+
+    def _remove(self, entry: Footprint) -> bool:
+        if not locks.remove_if_unused(self.path / name for name in entry.files):
+            return False
+        for name in entry.subfolders:
+            with suppress(OSError):  # It stays if it holds anything that is not ours.
+                (self.path / name).rmdir()
+        return True
 
 
-def hold_open(path: Path) -> tuple[int, bool]:
-    """A descriptor that marks the file as in use, and whether it can be written."""
-    try:
-        file, writable = os.open(path, os.O_RDWR | os.O_CREAT, 0o666), True
-    except OSError as error:
-        if error.errno not in (errno.EACCES, errno.EROFS) or not path.exists():
-            raise
-        file, writable = os.open(path, os.O_RDONLY), False
+def mark_used(path: Path) -> None:
+    """Puts off an entry's expiry. Many file systems do not record reads."""
     with suppress(OSError):
-        fcntl.flock(file, fcntl.LOCK_SH)
-        os.utime(file)
-    if os.fstat(file).st_nlink == 0:  # It was removed while we waited for it.
-        os.close(file)
-        return hold_open(path)
-    return file, writable
+        os.utime(path)

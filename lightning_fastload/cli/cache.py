@@ -1,9 +1,10 @@
-"""`fastload cache`: fill an image cache ahead of training, or clear it."""
+"""`fastload cache`: list the caches, clear them, or fill an image cache ahead of training."""
 
 import argparse
 from typing import Any
 
 from lightning_fastload.cache.folder import CacheFolder
+from lightning_fastload.cache.rules import EVERY_CACHE, IMAGES
 from lightning_fastload.image.cache.options import FORMATS, ImageCache
 from lightning_fastload.vision.timm_recipe import ImageRecipe
 
@@ -12,19 +13,31 @@ def main(command: str, arguments: list[str]) -> int:
     parser = _parser(command)
     flags = parser.parse_args(arguments)
     cache = ImageCache(flags.format, flags.dir, flags.short_side, flags.quality, flags.max_gb)
-    if flags.clear == (flags.path is not None):
+    if flags.clear and flags.path is not None:
         parser.error("give either PATH or --clear")
-    return _clear(CacheFolder(cache.folder)) if flags.clear else _fill(cache, flags)
+    images = CacheFolder(cache.folder, None if cache.max_gb is None else round(cache.max_gb * 1e9))
+    folders = [images if rules is IMAGES else CacheFolder.of(rules) for rules in EVERY_CACHE]
+    if flags.clear and flags.dir is not None:
+        folders = [images]
+    status = 0 if flags.path is None else _fill(cache, flags)
+    for folder in folders:
+        for name in folder.clear() if flags.clear else ():
+            print(f"Kept {name}: it is in use, or not yours to remove")
+        print(_summary(folder))
+    return status
 
 
 def _parser(command: str) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog=f"fastload {command}",
         description=__doc__,
-        epilog="Training finds the cache if its options are the same. Exits with 1 if a file is bad.",
+        epilog="Without PATH it only lists. Training finds a filled cache if its options are the same. Exits with 1 if "
+        "a file is bad.",
     )
     parser.add_argument("path", metavar="PATH", nargs="?", help="a folder, a manifest or tar shards, local or by URL")
-    parser.add_argument("--clear", action="store_true", help="remove the cache files that no run is using")
+    parser.add_argument(
+        "--clear", action="store_true", help="remove all that no run is using; with --dir, only from that image cache"
+    )
     parser.add_argument("-j", "--workers", type=int, help="default: one per core")
     parser.add_argument("--val-split", type=float, help="as given to ImageDataModule")
     cache = parser.add_argument_group("as given to ImageCache")
@@ -61,17 +74,11 @@ def _fill(cache: ImageCache, flags: argparse.Namespace) -> int:
         print(f"{split}: {filling.cached:,} of {filling.samples:,} images are cached")
         for line in (*filling.bad, *filter(None, [filling.warning])):
             print(f"  {line}")
-    _print_size(CacheFolder(cache.folder))
     return int(any(filling.bad for filling in fillings.values()))
 
 
-def _clear(folder: CacheFolder) -> int:
-    kept = [path for path in folder.contents() if not folder.remove_if_unused(path)]
-    for path in kept:
-        print(f"Kept {path.name}: it is in use, or not yours to remove")
-    _print_size(folder)
-    return 0
-
-
-def _print_size(folder: CacheFolder) -> None:
-    print(f"{folder.path} holds {sum(status.st_size for status in folder.contents().values()) / 1e6:,.1f} MB")
+def _summary(folder: CacheFolder) -> str:
+    sizes = [entry.nbytes for entry in folder.entries().values() if entry.nbytes]
+    count = "1 entry" if len(sizes) == 1 else f"{len(sizes):,} entries"
+    budget = "" if folder.max_bytes is None else f", budget {folder.max_bytes / 1e9:.3g} GB"
+    return f"{folder.path} holds {sum(sizes) / 1e6:,.1f} MB of {folder.rules.name} ({count}{budget})"

@@ -1,8 +1,10 @@
 """A large graph is read and sorted once per machine, and every process maps that one copy."""
 
+import gc
 import json
 import os
 import pickle
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -10,12 +12,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from lightning_fastload import FastloadWarning, Graph
-from lightning_fastload.graph.storage import entries as cache
+from lightning_fastload import FastloadError, FastloadWarning, Graph
+from lightning_fastload.cache import mapped
+from lightning_fastload.cache.folder import CacheFolder
+from lightning_fastload.cache.rules import GRAPHS
 from lightning_fastload.graph.storage import shared as store
 from lightning_fastload.models.graph_data import generate_graph, write_graph
 from tests.graph.forms import ODD_IDS, expected, write_folder
-from tests.graph.samples import BACKENDS, data_of, read
+from tests.graph.samples import BACKENDS, data_of, described, read
 
 
 @pytest.fixture
@@ -71,7 +75,7 @@ def test_a_damaged_or_outdated_entry_is_rebuilt(folder, cached, damage):
         bad = {
             "flipped": good[:-2] + bytes([good[-2] ^ 64]) + good[-1:],
             "cut": good[: len(good) - 5],
-            "other version": good.replace(b'"version": %d' % cache.FORMAT_VERSION, b'"version": 0'),
+            "other version": good.replace(b'"version": %d' % mapped.FORMAT_VERSION, b'"version": 0'),
         }[damage]
         path.unlink()
         path.write_bytes(bad)
@@ -83,6 +87,44 @@ def test_without_a_writable_cache_it_warns_and_works(folder, cached):
     cached.parent.touch()
     with pytest.warns(FastloadWarning, match="FASTLOAD_CACHE_DIR"):
         assert read(folder) == expected()
+
+
+def sizes():
+    gc.collect()  # A DataModule that nobody has any more still holds its entries until then.
+    return {name: entry.nbytes for name, entry in CacheFolder.of(GRAPHS).entries().items() if entry.nbytes}
+
+
+def test_the_budget_removes_unused_entries_and_spares_a_running_job(folder, cached, monkeypatch):
+    running = data_of(folder, [-1], batch_size=1000)
+    running.setup("predict")
+    running.predict_dataloader()
+    in_use = sizes()
+    budget = 2.2 * sum(in_use.values())
+    monkeypatch.setenv("FASTLOAD_GRAPH_CACHE_GB", str(budget / 1e9))
+    for seed in (1, 2, 3):
+        assert read(folder, split_seed=seed) == expected()
+        assert in_use.keys() < sizes().keys()
+        assert sum(sizes().values()) <= budget
+    assert described(running) == expected()
+
+
+def test_a_graph_beyond_the_budget_is_loaded_unshared(folder, cached, monkeypatch):
+    monkeypatch.setenv("FASTLOAD_GRAPH_CACHE_GB", "1e-6")
+    with pytest.warns(FastloadWarning, match=r"budget of 1e-06 GB \(FASTLOAD_GRAPH_CACHE_GB\)"):
+        assert read(folder) == expected()
+    assert sizes() == {}
+    monkeypatch.setenv("FASTLOAD_GRAPH_CACHE_GB", "-1")
+    with pytest.raises(FastloadError, match="FASTLOAD_GRAPH_CACHE_GB must be a number"):
+        read(folder)
+
+
+@pytest.mark.parametrize(("backend", "workers"), [("cpu", 0), pytest.param("dgl-cpu", 1, marks=pytest.mark.dgl)])
+def test_deleting_the_cache_folder_does_not_stop_a_run(folder, cached, backend, workers):
+    data = data_of(folder, [-1], batch_size=1000, backend=backend, num_workers=workers)
+    data._store().adjacencies(for_dgl=backend != "cpu")
+    shutil.rmtree(cached.parent)
+    assert described(data) == expected()
+    data.teardown()
 
 
 def test_mapped_features_reach_a_spawned_rank_by_their_path(tmp_path):

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 from lightning_fastload import ImageCache, ImageRecipe
-from lightning_fastload.cache.folder import FORMAT_VERSION
+from lightning_fastload.cache.blobs import FORMAT_VERSION
 from lightning_fastload.sources.files import LocalFiles
 from lightning_fastload.sources.storage import stamp_of
 from tests.support.images import joined, load_all, photo

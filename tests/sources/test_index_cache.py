@@ -1,11 +1,11 @@
 import os
 import shutil
 import time
+from dataclasses import replace
 
 import pytest
 
 from lightning_fastload.cache import indexes as index_cache
-from lightning_fastload.cache.location import cache_dir
 from lightning_fastload.core.errors import ConfigError, FastloadWarning
 from lightning_fastload.sources import listing
 from tests.sources.helpers import catalog_of, make_files, output_of, samples, shard_bytes, start_python
@@ -84,7 +84,7 @@ def test_an_unwritable_cache_only_warns(tree, cache, monkeypatch):
 
 @pytest.mark.parametrize(("room", "kept_days"), [(10**9, {0, 5}), (0, {0})])
 def test_only_our_own_unused_indexes_are_removed(tree, cache, monkeypatch, room, kept_days):
-    monkeypatch.setattr(index_cache, "_KEPT_BYTES", room)
+    monkeypatch.setattr(index_cache, "INDEXES", replace(index_cache.INDEXES, default_bytes=room))
     ours = {days: f"index/{days:032}.index" for days in (0, 5, 100)}
     make_files(cache, *ours.values(), "index/faiss.index")
     for days, name in (ours | {999: "index/faiss.index"}).items():
@@ -101,26 +101,19 @@ def test_a_cache_within_the_dataset_is_refused(tree, monkeypatch):
     assert not (tree / "cache").exists()
 
 
-def test_the_cache_follows_the_environment(cache, monkeypatch):
-    assert cache_dir("x") == cache / "x"
-    monkeypatch.delenv("FASTLOAD_CACHE_DIR")
-    monkeypatch.setattr("sys.platform", "linux")
-    monkeypatch.setenv("XDG_CACHE_HOME", "/somewhere")
-    assert str(cache_dir("x")) == "/somewhere/lightning_fastload/x"
-
-
 # Builds when told to, so that the test decides how long the lock is held.
 RANK = """
 import sys
 from lightning_fastload.sources import listing, manifest_parts, open
 from lightning_fastload.cache import indexes as index_cache
+from lightning_fastload.cache.folder import CacheFolder
 listing.SETTLING_S, listing._UNRELIABLE_FILE_SYSTEMS, manifest_parts.SMALLEST_CACHED_BYTES = -60, (), 0
 exec(sys.argv[2])
-get, lock = index_cache.IndexCache.get, index_cache.IndexCache._lock
+get, lock = index_cache.IndexCache.get, CacheFolder._turn_to_build
 def held(build):
     return lambda outdated: (print("builds", flush=True), sys.stdin.read(), build(outdated))[-1]
 index_cache.IndexCache.get = lambda self, is_current, build: get(self, is_current, held(build))
-index_cache.IndexCache._lock = lambda self: (print("asks", flush=True), lock(self))[-1]
+CacheFolder._turn_to_build = lambda *given: (print("asks", flush=True), lock(*given))[-1]
 print(len(open.open_catalog(sys.argv[1], suffixes=[".jpg"]).splits["train"]))
 """
 

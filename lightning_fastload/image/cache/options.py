@@ -5,7 +5,7 @@ import warnings
 from dataclasses import dataclass
 from pathlib import Path
 
-from lightning_fastload.cache.location import cache_dir
+from lightning_fastload.cache.rules import IMAGES
 from lightning_fastload.core.checks import check_choice, check_int, check_number
 from lightning_fastload.core.errors import ConfigError, FastloadWarning
 
@@ -51,7 +51,7 @@ class ImageCache:
 
     @property
     def folder(self) -> Path:
-        return cache_dir("images") if self.dir is None else Path(os.path.abspath(os.path.expanduser(self.dir)))
+        return IMAGES.location() if self.dir is None else Path(os.path.abspath(os.path.expanduser(self.dir)))
 
     @property
     def pixel_settings(self) -> str:
