@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from lightning_fastload.image.cache.options import ImageCache
     from lightning_fastload.image.datamodule import ImageDataModule
     from lightning_fastload.monitor.callbacks import DeviceOverlap, LoaderLatency
-    from lightning_fastload.monitor.watch import LoaderMonitor
+    from lightning_fastload.monitor.loader_monitor import LoaderMonitor
     from lightning_fastload.runtime.backend import Backend
     from lightning_fastload.runtime.lightning.predictions import PredictionWriter
     from lightning_fastload.sources.manifest import Manifest
@@ -39,7 +39,7 @@ _MODULES = {
     "ImageRecipe": "vision.timm_recipe",
     "LinkBatch": "graph.batch",
     "LoaderLatency": "monitor.callbacks",
-    "LoaderMonitor": "monitor.watch",
+    "LoaderMonitor": "monitor.loader_monitor",
     "Manifest": "sources.manifest",
     "PredictionWriter": "runtime.lightning.predictions",
     "PygBatch": "graph.batch",

@@ -19,7 +19,6 @@ from lightning_fastload.core.log import log
 
 T = TypeVar("T")
 
-IDLE_DAYS, SUFFIX = IMAGES.protected_days, ".fastload-cache"
 
 _DAY_S = 24 * 3600
 _SILENT_WAIT_S = 2

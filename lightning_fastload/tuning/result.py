@@ -34,9 +34,6 @@ class MachineShare:
         return f"{self.cores} core(s){share}, with batches on {self.device}"
 
 
-Machine = MachineShare
-
-
 @dataclass(frozen=True)
 class Tuning:
     """`str()` gives the printed table and its conclusions."""

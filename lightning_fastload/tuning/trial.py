@@ -54,9 +54,6 @@ class TrialRun(NamedTuple):
     with_step: Measurement | None
 
 
-Run = TrialRun
-
-
 @dataclass
 class Trial:
     options: Options

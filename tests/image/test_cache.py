@@ -11,7 +11,8 @@ import torch
 from PIL import Image
 
 from lightning_fastload import FastloadError, FastloadWarning, ImageCache, ImageDataModule, ImageRecipe
-from lightning_fastload.cache.folder import IDLE_DAYS, SUFFIX
+from lightning_fastload.cache.blobs import SUFFIX
+from lightning_fastload.cache.rules import IMAGES as IMAGE_RULES
 from lightning_fastload.cli.main import main
 from lightning_fastload.sources.files import LocalFiles
 from tests.support.images import grey_level_errors, joined, load_all, photo, write_photos
@@ -188,7 +189,7 @@ def test_long_unused_data_makes_way_but_other_data_stays(source, cache):
     pixels(source, cache())
     pixels(source, cache(short_side=95))
     full, (old, recent) = size_of(cache()), stored(cache())
-    os.utime(old, (0, time.time() - (IDLE_DAYS + 1) * 86400))
+    os.utime(old, (0, time.time() - (IMAGE_RULES.protected_days + 1) * 86400))
     pixels(source, cache(short_side=90, max_gb=full / 1e9))
     assert (old.exists(), recent.exists(), len(stored(cache()))) == (False, True, 2)
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from lightning_fastload import DatasetDataModule, Graph, GraphDataModule, ImageDataModule, ImageRecipe, VideoDataModule
-from tests.contract.suite import digest
+from lightning_fastload.testing import digest
 from tests.support.datasets import Noisy
 from tests.support.trainers import device_for
 from tests.video.samples import videos_like

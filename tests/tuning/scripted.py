@@ -5,7 +5,7 @@ import pytest
 from lightning_fastload.core.errors import FastloadError
 from lightning_fastload.monitor.measure.stats import CpuUsage, LoopTimes, PassStats, ProducerGroup, Setting
 from lightning_fastload.tuning import search
-from lightning_fastload.tuning.result import Machine, Tuning
+from lightning_fastload.tuning.result import MachineShare, Tuning
 from lightning_fastload.tuning.trial import Measurement, Options, TrialRun
 
 START_UP_S = 2.0
@@ -46,7 +46,7 @@ class Scripted:
         space = search.Space(given, backends, workers, self.cores)
         found = search.Search(space, self.measure, budget_s, lambda: self.now)
         found.run()
-        return Tuning(given, list(found.trials.values()), found.failed, found.untried, Machine("cuda", self.cores))
+        return Tuning(given, list(found.trials.values()), found.failed, found.untried, MachineShare("cuda", self.cores))
 
 
 def unavailable(options):

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from lightning_fastload.cli.demo_training import Row
+    from lightning_fastload.cli.demo.training import Row
 
 _FIGURES = (
     ("samples/s", "loader/train/samples_per_s", "{:,.0f}"),

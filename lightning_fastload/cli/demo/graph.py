@@ -5,7 +5,7 @@ from pathlib import Path
 import lightning as L
 import torch
 
-from lightning_fastload.cli.demo_training import Row, train
+from lightning_fastload.cli.demo.training import Row, train
 from lightning_fastload.core.errors import FastloadError
 from lightning_fastload.graph.datamodule import GraphDataModule
 from lightning_fastload.graph.dgl_import import import_dgl, require_cuda

@@ -6,7 +6,7 @@ import lightning as L
 import torch
 from torch import nn
 
-from lightning_fastload.cli.demo_training import Row, train
+from lightning_fastload.cli.demo.training import Row, train
 from lightning_fastload.core.errors import BackendUnavailableError
 from lightning_fastload.image.datamodule import ImageDataModule
 from lightning_fastload.models.classifier import ImageClassifier

@@ -5,7 +5,7 @@ import torch
 from lightning.pytorch.tuner import Tuner
 
 from lightning_fastload import ImageDataModule
-from tests.contract.suite import live_children
+from lightning_fastload.testing import live_children
 from tests.support.kinds import IMAGES, RECIPE, every_kind
 from tests.support.trainers import Recorder, quiet_trainer
 

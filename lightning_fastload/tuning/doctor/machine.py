@@ -1,1 +1,0 @@
-"""The manual still links here. The description of a machine is in `lightning_fastload/doctor/machine.py`."""
