@@ -1,22 +1,20 @@
 """One class map for all splits, and each split's targets under it."""
 
-import re
 import unicodedata
 import warnings
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from lightning_fastload.core.errors import ConfigError, DataError, FastloadWarning
 from lightning_fastload.core.targets import UNLABELLED
 from lightning_fastload.sources.part import Part
-from lightning_fastload.tables.labels import Labels
+from lightning_fastload.tables.labels import Labels, warn_of_slips
 
 MOST_NUMBERED_CLASSES = 1_000_000
-
-_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
 
 
 def check_classes(classes: Sequence[str] | None) -> list[str] | None:
@@ -48,11 +46,11 @@ def assign_targets(parts: dict[str, Part], given: list[str] | None) -> tuple[dic
         message = f"The val split has no labels, so its targets are all {UNLABELLED}: {parts['val'].where(0)}."
         warnings.warn(message, FastloadWarning, stacklevel=2)
     classes = given or _own_classes(reference)
-    numbered = [part.labels.names for part in labelled.values() if _is_numbered(part.labels)]
+    numbered = [part.labels.names for part in labelled.values() if part.labels.are_numbered]
     # Decided once for all splits, or "1" could be a name in one and an index in another.
     by_number = given is not None and not {name for names in numbered for name in names} <= set(given)
     for split, part in labelled.items():
-        names = [str(number) for number in range(len(classes))] if by_number and _is_numbered(part.labels) else classes
+        names = [str(number) for number in range(len(classes))] if by_number and part.labels.are_numbered else classes
         targets[split] = _targets(split, part, names, "`classes`" if given else f"the {first} split")
     return targets, classes, kind
 
@@ -88,10 +86,6 @@ def _in_use(part: Part) -> Part:
     return replace(part, labels=replace(labels, values=values, names=names))
 
 
-def _is_numbered(labels: Labels) -> bool:
-    return labels.integers_are_indices and all(map(_INTEGER.fullmatch, labels.names))
-
-
 def _own_classes(part: Part) -> list[str]:
     labels = part.labels
     if part.empty_classes:
@@ -101,12 +95,9 @@ def _own_classes(part: Part) -> list[str]:
         )
     if labels.are_columns:
         return labels.names
-    if not _is_numbered(labels):
-        spellings: dict[str, str] = {}
-        for name in sorted(labels.names):
-            if (other := spellings.setdefault(_looks(name), name)) != name and len(name) > 1 and part.table:
-                message = f"{_first_use(part, name)}: {name!r} and {other!r} are taken as two classes."
-                warnings.warn(message, FastloadWarning, stacklevel=2)
+    if not labels.are_numbered:
+        if part.table:
+            warn_of_slips(sorted(labels.names), partial(_first_use, part))
         return sorted(labels.names)
     for name in labels.names:
         if not 0 <= int(name) < MOST_NUMBERED_CLASSES:
@@ -116,11 +107,6 @@ def _own_classes(part: Part) -> list[str]:
                 'Manifest(..., target_kind="regression"). Samples without a label belong in the predict split.'
             )
     return [str(number) for number in range(max(map(int, labels.names), default=-1) + 1)]
-
-
-def _looks(name: str) -> str:
-    """The same for names that differ by no more than a slip in typing."""
-    return re.sub(r"^0+(?=\d)|[\s_\0]+|\.$", "", unicodedata.normalize("NFKC", name).casefold())
 
 
 def _targets(split: str, part: Part, classes: list[str], owner: str) -> np.ndarray:

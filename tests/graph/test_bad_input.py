@@ -116,6 +116,8 @@ def test_a_gpu_backend_without_a_gpu(backend):
         ({"nodes.csv": NODE_TABLE + "3,1,val,(2.5)\n"}, r"line 5, column 'feat': '\(2\.5\)' is not a number"),
         ({"nodes.csv": NODE_TABLE + "3,#REF!,val,1\n"}, r"line 5, column 'label': '#REF!' stands among numbers"),
         ({"nodes.csv": NODE_TABLE + "3,inf,val,1\n"}, "line 5, column 'label': a label cannot be infinite"),
+        ({"nodes.csv": NODE_TABLE + "3,1e39,val,1\n"}, "line 5, column 'label': '1e39' .* too large for a class"),
+        ({"nodes.csv": NODE_TABLE + "3,007,val,1\n4,-2,val,1\n"}, "line 6, column 'label': a class cannot be negative"),
         ({"nodes.csv": NODE_TABLE + "Total,1,,6.5\n"}, "line 5, column 'id': 'Total' looks like a row of totals"),
         ({"edges.csv": "src,dst\n"}, "lists no edges"),
         ({"edges.csv": "src,weight\n0,1\n"}, "src_column= and dst_column="),

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 import torch
 
-from lightning_fastload import import_dgl
+from lightning_fastload import FastloadError, FastloadWarning, import_dgl
 from tests.graph.forms import GRAPH, NUMBERS, expected, masks, tensors, write_folder, write_numbers, write_ogb
 from tests.graph.samples import NODES, data_of, read
 
@@ -133,3 +133,65 @@ def test_a_list_of_edges_alone(tmp_path):
     (batch,) = data.predict_dataloader()
     assert (data.num_nodes, data.num_features, data.num_classes) == (4, 0, 0)
     assert batch.edge_index.tolist() == [[0, 1], [1, 3]]
+
+
+def labelled(folder, *labels, name="nodes.csv"):
+    folder.mkdir(exist_ok=True)
+    (folder / "edges.csv").write_text("src,dst\n0,1\n")
+    nodes = pd.DataFrame({"id": range(len(labels)), "label": labels})
+    writers = {"nodes.csv": nodes.to_csv, "nodes.parquet": nodes.to_parquet}
+    writers[name](folder / name, index=False)
+    return folder
+
+
+def targets(data):
+    (batch,) = data.predict_dataloader()
+    return data.classes, batch.y.tolist()
+
+
+@pytest.mark.parametrize("name", ["nodes.csv", "nodes.parquet"])
+@pytest.mark.parametrize(
+    ("labels", "classes", "numbers"),
+    [
+        (["008", "007", "008"], ["007", "008"], [1, 0, 1]),
+        (["10", "09", "", "NA", "-1"], ["09", "10"], [1, 0, -1, -1, -1]),
+        (["0012345678", "5"], ["0012345678", "5"], [0, 1]),
+        ([str(2**53 + 1), str(2**53), ""], [str(2**53), str(2**53 + 1)], [1, 0, -1]),
+        (["2", "0.0", "NA"], ["0", "1", "2"], [2, 0, -1]),
+    ],
+)
+def test_labels_that_a_number_would_garble_are_names(tmp_path, name, labels, classes, numbers):
+    assert targets(data_of(labelled(tmp_path, *labels, name=name))) == (classes, numbers)
+
+
+def test_zero_padded_labels_under_known_classes(tmp_path):
+    source, released = labelled(tmp_path, "008", "007"), [str(number) for number in range(9)]
+    assert targets(data_of(source, classes=["008", "009", "007"]))[1] == [0, 2]
+    assert targets(data_of(source, classes=list("abcdefghi")))[1] == [8, 7]
+    # Release 0.1.0 read these labels as indices, and its checkpoints say so.
+    data = data_of(source)
+    assert data.adopt_classes(released, "class")
+    assert targets(data) == (released, [8, 7])
+
+
+def test_zero_padded_labels_in_a_graph_per_split(tmp_path):
+    train = labelled(tmp_path / "train", "01", "02", "10", "11")
+
+    def val_labels(*labels):
+        data = data_of({"train": train, "val": labelled(tmp_path / "val", *labels)})
+        return next(iter(data.val_dataloader())).labels.tolist()
+
+    assert val_labels("11", "10") == [3, 2]
+    with pytest.raises(FastloadError, match="The class '03' is not among the known classes"):
+        val_labels("01", "03")
+    with pytest.warns(FastloadWarning, match="label 1 is taken as an index. If it means the class '01'"):
+        assert val_labels("1", "2") == [1, 2]
+
+
+def test_zero_padded_labels_make_names_of_every_node_types_labels(tmp_path):
+    (tmp_path / "a.csv").write_text("node_id,label\n0,09\n1,10\n")
+    (tmp_path / "b.csv").write_text("node_id,label\n0,11\n1,10\n")
+    (tmp_path / "e.csv").write_text("src_id,dst_id\n0,1\n")
+    nodes = "node_data: [{file_name: a.csv, ntype: a}, {file_name: b.csv, ntype: b}]"
+    (tmp_path / "meta.yaml").write_text(f"{nodes}\nedge_data: [{{file_name: e.csv, etype: [a, to, b]}}]\n")
+    assert data_of(tmp_path).classes == ["09", "10", "11"]

@@ -12,11 +12,11 @@ from hypothesis import strategies as st
 
 from lightning_fastload.cache.indexes import Entry, IndexCache
 from lightning_fastload.core.errors import DataError, FastloadError
-from lightning_fastload.sources import delimited
 from lightning_fastload.sources.formats.tar_index import index_tar
-from lightning_fastload.sources.numbers import parse_numbers
 from lightning_fastload.sources.storage import LOCAL
-from lightning_fastload.sources.tables import read_table
+from lightning_fastload.sources.table_file import read_table
+from lightning_fastload.tables import delimited
+from lightning_fastload.tables.numbers import parse_numbers
 from tests.sources.helpers import SUFFIXES, catalog_of, make_files, tar_bytes
 
 pytestmark = pytest.mark.filterwarnings("ignore::lightning_fastload.core.errors.FastloadWarning")
@@ -104,7 +104,7 @@ def test_any_written_table_reads_back(tmp_path, rows, delimiter, encoding, title
     buffer = io.StringIO()
     csv.writer(buffer, delimiter=delimiter, quoting=quoting).writerows([("path", "label"), *rows])
     (tmp_path / "t.csv").write_bytes((title + buffer.getvalue()).encode(encoding))
-    assert list(read_table(tmp_path / "t.csv", expected=["path", "label"]).itertuples(index=False)) == rows
+    assert list(read_table(tmp_path / "t.csv", expected=["path", "label"]).frame.itertuples(index=False)) == rows
 
 
 @seeded
@@ -120,7 +120,8 @@ def test_any_written_table_reads_back(tmp_path, rows, delimiter, encoding, title
 def test_the_fast_and_the_careful_reader_agree(tmp_path, content, text):
     def outcome():
         try:
-            return read_table(tmp_path / "t.csv", expected=["src"], text=text).astype(str).fillna("").to_dict("split")
+            frame = read_table(tmp_path / "t.csv", expected=["src"], text=text).frame
+            return frame.astype(str).fillna("").to_dict("split")
         except DataError as error:
             return str(error)
 

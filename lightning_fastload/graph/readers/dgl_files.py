@@ -1,25 +1,19 @@
 """DGL's two formats on disk."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
 import yaml
 
 from lightning_fastload.core.errors import DataError
 from lightning_fastload.graph.dgl_import import import_dgl
-from lightning_fastload.graph.readers.frames import (
-    FrameColumns,
-    cell_of,
-    end_rows,
-    id_cells,
-    refuse_totals,
-    require_column,
-)
+from lightning_fastload.graph.readers.frames import TableColumns, end_rows, id_cells, refuse_totals
 from lightning_fastload.graph.readers.ids import index_of
 from lightning_fastload.graph.readers.objects import read_dgl
 from lightning_fastload.graph.readers.raw import RawEdges, RawGraph, RawNodes
-from lightning_fastload.sources.tables import find_column, read_table
+from lightning_fastload.sources.table_file import read_table
+from lightning_fastload.tables.table import Table
 
 SAVED_GRAPHS_MAGIC = (0xDD2E4FF046B4A13F).to_bytes(8, "little")
 
@@ -51,12 +45,12 @@ def read_csv_dataset(folder: Path) -> RawGraph:
     graph = RawGraph({}, {})
     for entry in meta["node_data"]:
         kind = entry.get("ntype") or "_V"
-        frame, (column,) = _read_part(folder, entry, {"node_id_field": "node_id"})
-        refuse_totals(frame, column)
-        ids = id_cells(frame, column)
-        index_of(ids, cell_of(frame, column))
+        table, (column,) = _read_part(folder, entry, {"node_id_field": "node_id"})
+        refuse_totals(table[column])
+        ids = id_cells(table[column])
+        index_of(ids, table[column].where)
         order = ids.argsort(kind="stable")  # DGL numbers the nodes by their sorted ids.
-        columns = _columns(frame.drop(columns=column).iloc[order], meta)
+        columns = _columns(replace(table, frame=table.frame.iloc[order]).without(column), meta)
         _add(graph.nodes, kind, RawNodes(len(ids), columns, index_of(ids[order], str)), folder)
     for entry in meta["edge_data"]:
         relation = tuple(entry.get("etype") or ("_V", "_E", "_V"))
@@ -67,9 +61,9 @@ def read_csv_dataset(folder: Path) -> RawGraph:
             )
         nodes = graph.nodes[relation[0]], graph.nodes[relation[2]]
         fields = {"src_id_field": "src_id", "dst_id_field": "dst_id"}
-        frame, ends = _read_part(folder, entry, fields)
-        src, dst = (end_rows(frame, end, each) for end, each in zip(ends, nodes, strict=True))
-        columns = _columns(frame.drop(columns=ends), meta)
+        table, ends = _read_part(folder, entry, fields)
+        src, dst = (end_rows(table[end], each) for end, each in zip(ends, nodes, strict=True))
+        columns = _columns(table.without(*ends), meta)
         _add(graph.edges, relation, RawEdges(src, dst, columns), folder)
     return graph
 
@@ -92,20 +86,20 @@ def _read_meta(folder: Path) -> dict[str, Any]:
     return meta
 
 
-def _read_part(folder: Path, entry: dict[str, Any], fields: dict[str, str]) -> tuple[pd.DataFrame, list[str]]:
+def _read_part(folder: Path, entry: dict[str, Any], fields: dict[str, str]) -> tuple[Table, list[str]]:
     names = {field: str(entry.get(field) or usual) for field, usual in fields.items()}
     path = folder / entry["file_name"]
-    frame = read_table(path, expected=names.values(), header=True)
-    graph_id = find_column(frame, str(entry.get("graph_id_field") or "graph_id"))
-    if graph_id and (graphs := frame[graph_id].nunique()) > 1:
+    table = read_table(path, expected=names.values(), header=True)
+    graph_id = table.find(str(entry.get("graph_id_field") or "graph_id"))
+    if graph_id and (graphs := table[graph_id].cells.nunique()) > 1:
         raise DataError(f"{path} describes {graphs} graphs, and neighbours are sampled from one.")
-    return frame, [require_column(frame, name, f"{field} in meta.yaml") for field, name in names.items()]
+    return table, [table.require(name, f"{field} in meta.yaml") for field, name in names.items()]
 
 
-def _columns(frame: pd.DataFrame, meta: dict[str, Any]) -> FrameColumns:
+def _columns(table: Table, meta: dict[str, Any]) -> TableColumns:
     # A table with another separator than meta.yaml declares has been through a spreadsheet, and has its decimal mark.
-    resaved = frame.attrs.get("decimal_comma", False) and frame.attrs["delimiter"] != meta.get("separator", ",")
-    return FrameColumns(frame, {}, commas_separate=not resaved)
+    resaved = table.decimal_comma and table.delimiter != meta.get("separator", ",")
+    return TableColumns(table, {}, commas_separate=not resaved)
 
 
 def _add(parts: dict[Any, Any], kind: Any, part: Any, folder: Path) -> None:

@@ -11,22 +11,15 @@ import pandas as pd
 
 from lightning_fastload.core.errors import DataError, FastloadWarning
 from lightning_fastload.graph.options import ReadOptions
-from lightning_fastload.graph.readers.columns import FEATURE_NAMES, LABEL_NAMES
-from lightning_fastload.graph.readers.frames import (
-    FrameColumns,
-    cell_of,
-    end_rows,
-    has_text_ids,
-    id_cells,
-    listed,
-    refuse_totals,
-    require_column,
-)
+from lightning_fastload.graph.readers.columns import FEATURE_NAMES
+from lightning_fastload.graph.readers.frames import TableColumns, end_rows, has_text_ids, id_cells, refuse_totals
 from lightning_fastload.graph.readers.ids import as_ids, index_of, rows_of
+from lightning_fastload.graph.readers.labels import LABEL_NAMES
 from lightning_fastload.graph.readers.objects import numbered_or_named
 from lightning_fastload.graph.readers.raw import Columns, RawEdges, RawGraph, RawNodes
 from lightning_fastload.graph.storage.content import EDGES, FEATURES, LABELS, NODES
-from lightning_fastload.sources.tables import find_column, read_table
+from lightning_fastload.sources.table_file import read_table
+from lightning_fastload.tables.table import Table
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".jsonl", ".ndjson", ".json", ".parquet", ".pq")
 EDGE_FILES = ("edges", "edge", "edgelist", "edge_list", "links")
@@ -76,17 +69,17 @@ def read_folder(folder: Path | None, edge_file: Path, read_options: ReadOptions)
         hint = f" (without a nodes.csv, ids are rows of {sized.name})"
 
     named = [name for name in (read_options.src_column, read_options.dst_column) if name]
-    frame = read_table(edge_file, expected=[*named, *_SOURCES, *_TARGETS], text=nodes is None or has_text_ids(nodes))
-    ends = _end_columns(frame, read_options)
-    if not len(frame):
+    table = read_table(edge_file, expected=[*named, *_SOURCES, *_TARGETS], text=nodes is None or has_text_ids(nodes))
+    ends = _end_columns(table, read_options)
+    if not len(table):
         raise DataError(f"{edge_file} lists no edges.")
     if nodes is None:
-        ids, count = numbered_or_named(*(id_cells(frame, end) for end in ends))
+        ids, count = numbered_or_named(*(id_cells(table[end]) for end in ends))
         nodes = RawNodes(count, Columns(beside, from_file=True), None if ids is None else index_of(ids, str))
     if folder and not feature_file and (lists := find_file(folder, ("features",), (".json",))):
         beside[FEATURES] = partial(_read_feature_lists, lists, nodes)
-    src, dst = (end_rows(frame, end, nodes, hint) for end in ends)
-    edges = RawEdges(src, dst, FrameColumns(frame.drop(columns=ends), {}))
+    src, dst = (end_rows(table[end], nodes, hint) for end in ends)
+    edges = RawEdges(src, dst, TableColumns(table.without(*ends), {}))
     followed = ("src_column", "dst_column", *(["id_column"] if node_file else []))
     return RawGraph({NODES: nodes}, {EDGES: edges}, column_options=followed)
 
@@ -100,30 +93,30 @@ def _read_nodes(path: Path, beside: dict[str, Any], read_options: ReadOptions) -
         *LABEL_NAMES,
         "split",
     ]
-    frame = read_table(path, expected=[*filter(None, [read_options.id_column]), *_IDS, *roles])
-    if not frame.attrs["header"]:
+    table = read_table(path, expected=[*filter(None, [read_options.id_column]), *_IDS, *roles])
+    if not table.has_header:
         raise DataError(f"{path} has no header. Add a first line that names its columns, such as: id,label,split")
     if read_options.id_column:
-        column: str | None = require_column(frame, read_options.id_column, "id_column")
+        column: str | None = table.require(read_options.id_column, "id_column")
     else:
-        column, first = find_column(frame, *_IDS), frame.columns[0]
-        if column is None and first not in [find_column(frame, role) for role in roles] and _are_ids(frame[first]):
+        column, first = table.find(*_IDS), table.names[0]
+        if column is None and first not in [table.find(role) for role in roles] and _are_ids(table[first].cells):
             column = first
-    refuse_totals(frame, column or frame.columns[0])
-    index = None if column is None else index_of(id_cells(frame, column), cell_of(frame, column))
-    for name, table in beside.items():
-        if table.shape[:1] != (len(frame),):
+    refuse_totals(table[column or table.names[0]])
+    index = None if column is None else index_of(id_cells(table[column]), table[column].where)
+    for name, array in beside.items():
+        if array.shape[:1] != (len(table),):
             raise DataError(
-                f"{table.filename} has the shape {table.shape}, but {path.name} lists {len(frame):,} nodes."
+                f"{array.filename} has the shape {array.shape}, but {path.name} lists {len(table):,} nodes."
             )
         if index is not None and index.dtype.kind == "i" and (index.min(), index.max()) == (0, len(index) - 1):
             warnings.warn(
-                f"{path} lists the ids 0 to {len(index) - 1} out of order. The rows of {Path(table.filename).name} "
+                f"{path} lists the ids 0 to {len(index) - 1} out of order. The rows of {Path(array.filename).name} "
                 f"are taken to follow that table's rows. If row i holds the {name} of node i, sort the table by id.",
                 FastloadWarning,
                 stacklevel=2,
             )
-    return RawNodes(len(frame), FrameColumns(frame if column is None else frame.drop(columns=column), beside), index)
+    return RawNodes(len(table), TableColumns(table if column is None else table.without(column), beside), index)
 
 
 def _are_ids(cells: pd.Series) -> bool:
@@ -131,23 +124,23 @@ def _are_ids(cells: pd.Series) -> bool:
     return bool(text.is_unique and not text.str.fullmatch(r"-?[0-9]*[.,][0-9]*[1-9][0-9]*").any())
 
 
-def _end_columns(frame: pd.DataFrame, read_options: ReadOptions) -> list[str]:
+def _end_columns(table: Table, read_options: ReadOptions) -> list[str]:
     ends = [
-        require_column(frame, name, option) if name else find_column(frame, *usual)
+        table.require(name, option) if name else table.find(*usual)
         for name, option, usual in (
             (read_options.src_column, "src_column", _SOURCES),
             (read_options.dst_column, "dst_column", _TARGETS),
         )
     ]
     data = filter(None, ["weight", read_options.edge_weights, *read_options.edge_data])
-    taken = [*ends, *(find_column(frame, name) for name in data)]
-    others = [name for name in frame.columns if name not in taken and not name.startswith("Unnamed: ")]
-    if len(others) == ends.count(None) or (len(others) > 2 and not frame.attrs["header"]):
+    taken = [*ends, *(table.find(name) for name in data)]
+    others = [name for name in table.names if name not in taken and not name.startswith("Unnamed: ")]
+    if len(others) == ends.count(None) or (len(others) > 2 and not table.has_header):
         ends = [end or others.pop(0) for end in ends]
     if None in ends or ends[0] == ends[1]:
         raise DataError(
-            f"{frame.attrs['path']} has the columns {listed(frame)}, and it is not clear which two hold the ends of "
-            "the edges. Name them with src_column= and dst_column=."
+            f"{table.path} has the columns {', '.join(table.names[:20])}, and it is not clear which two hold the "
+            "ends of the edges. Name them with src_column= and dst_column=."
         )
     return [end for end in ends if end]
 

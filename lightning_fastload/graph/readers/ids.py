@@ -1,7 +1,5 @@
 """From the user's node ids, which may be any integers or strings, to row numbers."""
 
-import unicodedata
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,9 +7,8 @@ import pandas as pd
 
 from lightning_fastload.core.errors import DataError
 from lightning_fastload.graph.tensors import as_array, as_table
-
-Where = Callable[[int], str]
-"""Names the place of the value at a position, for messages."""
+from lightning_fastload.tables.labels import look_of
+from lightning_fastload.tables.numbers import Where
 
 
 def as_ids(values: Any, name: str) -> np.ndarray:
@@ -79,11 +76,6 @@ def rows_of(values: np.ndarray, count: int, index: pd.Index | None, where: Where
         examples = ", ".join(map(_shown, index[:3]))
         raise DataError(f"{where(first)}: there is no node {_shown(values[first])}{others}. Ids look like {examples}.")
     return rows
-
-
-def look_of(text: str) -> str:
-    """The same for texts that differ only in their spaces, or in how an accent is encoded, as between systems."""
-    return " ".join(unicodedata.normalize("NFC", text).split())
 
 
 def check_range(rows: np.ndarray, count: int, where: Where, what: str = "node") -> None:

@@ -14,7 +14,7 @@ from lightning_fastload.graph.options import ReadOptions
 from lightning_fastload.graph.readers.ids import as_ids
 from lightning_fastload.graph.readers.raw import Columns, RawEdges, RawGraph, RawNodes
 from lightning_fastload.graph.storage.content import EDGES, FEATURES, LABELS, NODES
-from lightning_fastload.sources.tables import read_table
+from lightning_fastload.sources.table_file import read_table
 
 # Whether edges are meant both ways is recorded in the `ogb` package and not in the download, so the data sets for
 # which they are must be recognised: by their folder, or by the name of their split.
@@ -63,11 +63,11 @@ def _read_edges(folder: Path) -> RawEdges:
 
 def _read_typed(raw: Path, count_file: Path) -> RawGraph:
     graph = RawGraph({}, {})
-    for kind, counts in read_table(count_file, header=True, text=False).items():
+    for kind, counts in read_table(count_file, header=True, text=False).frame.items():
         columns = _columns(raw / "node-feat" / str(kind), "node")
         columns.tables = {**columns.tables, **_columns(raw / "node-label" / str(kind), "node").tables}
         graph.nodes[str(kind)] = RawNodes(_only(counts.to_numpy(), raw), columns)
-    for source, relation, target in read_table(_required(raw, "triplet-type-list"), header=False).to_numpy():
+    for source, relation, target in read_table(_required(raw, "triplet-type-list"), header=False).frame.to_numpy():
         graph.edges[source, relation, target] = _read_edges(raw / "relations" / f"{source}___{relation}___{target}")
     return graph
 

@@ -8,7 +8,7 @@ from lightning_fastload.core.errors import DataError
 from lightning_fastload.graph.options import ReadOptions
 from lightning_fastload.graph.readers import dgl_files, folder, ogb
 from lightning_fastload.graph.readers.raw import RawGraph
-from lightning_fastload.sources.tables import table_suffix
+from lightning_fastload.tables.text import table_suffix
 
 _FORMATS = "a folder with edges.csv, an OGB folder, a DGL folder with meta.yaml, or a file of dgl.save_graphs"
 

@@ -10,6 +10,8 @@ import pandas as pd
 from lightning_fastload.core.errors import DataError
 from lightning_fastload.graph.storage.content import EdgeType
 from lightning_fastload.graph.tensors import BFLOAT16, as_array
+from lightning_fastload.tables.class_names import TargetRules
+from lightning_fastload.tables.labels import Labels
 
 
 class Columns:
@@ -49,6 +51,10 @@ class Columns:
         if array.dtype.kind not in "biuf" and array.dtype != BFLOAT16:
             raise DataError(f"{self.describe(name)} must hold numbers, not {array.dtype}.")
         return array
+
+    def labels(self, name: str, rules: TargetRules) -> Labels | np.ndarray:
+        """`Labels` if they had to be parsed from text, and otherwise the array."""
+        return self.values(name)
 
     def describe(self, name: str) -> str:
         return f"The table {name!r}"

@@ -6,7 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from lightning_fastload.core.targets import UNLABELLED
 from lightning_fastload.sources.strings import StringTable
+from lightning_fastload.tables.labels import kind_of
 
 EdgeType = tuple[str, str, str]
 """Source node type, relation and target node type."""
@@ -18,7 +20,6 @@ ID = "_ID"
 
 FEATURES = "feat"
 LABELS = "label"
-UNLABELLED = -1
 
 Seeds = dict[Any, np.ndarray]
 """The samples of a split: sorted nodes (K,) by node type, or links (K, 2) by edge type."""
@@ -67,10 +68,7 @@ class Content:
     def target_kind(self) -> str | None:
         if not self.labels:
             return None
-        if self.labels[0].ndim == 1:
-            return "class"
-        flags = all((np.isin(each, (0, 1)) | np.isnan(each)).all() for each in self.labels)
-        return "multilabel" if flags else "regression"
+        return "class" if self.labels[0].ndim == 1 else kind_of(*self.labels)
 
     def sample_names(self, split: str, ids: np.ndarray) -> list[str]:
         def name(kind: str, row: int) -> str:

@@ -5,14 +5,13 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from lightning_fastload.core.errors import ConfigError, DataError
 from lightning_fastload.graph.options import ReadOptions
 from lightning_fastload.graph.readers import columns as tables
 from lightning_fastload.graph.readers.ids import check_range
+from lightning_fastload.graph.readers.labels import number_classes, read_labels
 from lightning_fastload.graph.readers.raw import RawEdges, RawGraph, RawNodes
-from lightning_fastload.graph.storage.content import FEATURES, ID, LABELS, Content, Edges, Nodes, count_classes
+from lightning_fastload.graph.storage.content import FEATURES, ID, LABELS, Content, Edges, Nodes
 from lightning_fastload.graph.storage.seeds import link_seeds, node_seeds
 from lightning_fastload.sources.strings import StringTable
 
@@ -44,7 +43,8 @@ def prepare(raw: RawGraph, read_options: ReadOptions) -> Content:
         _require(name, repr(name), nodes, raw.nodes, "node")
     for name in {*read_options.edge_data, *filter(None, [read_options.edge_weights])} - {ID}:
         _require(name, repr(name), edges, raw.edges, "edge")
-    class_names = _number_classes(nodes, read_options)
+    labelled = [each.data for each in nodes.values() if LABELS in each.data]
+    class_names = number_classes(labelled, read_options.class_names)
 
     if read_options.task == "node":
         return Content(nodes, edges, node_seeds(raw, nodes, read_options), class_names, raw.undirected)
@@ -63,7 +63,7 @@ def _nodes(raw: RawNodes, read_options: ReadOptions) -> Nodes:
     data = {name: tables.read_table_named(raw.columns, name, raw.count, "node") for name in read_options.node_data}
     data[FEATURES] = tables.read_features(raw.columns, read_options.features, raw.count)
     if read_options.task == "node":
-        data[LABELS] = tables.read_labels(raw.columns, read_options.labels, raw.count, read_options.class_names)
+        data[LABELS] = read_labels(raw.columns, read_options.labels, raw.count, read_options.class_names)
     ids: Any = raw.ids
     if ids is not None:
         ids = ids.to_numpy() if ids.dtype.kind in "iu" else StringTable.of(ids)
@@ -79,23 +79,6 @@ def _edges(raw: RawEdges, read_options: ReadOptions) -> Edges:
         weights = data[read_options.edge_weights] = tables.read_weights(raw.columns, read_options.edge_weights, count)
         kept = None if weights is None or weights.all() else weights > 0
     return Edges(raw.src, raw.dst, {name: table for name, table in data.items() if table is not None}, kept)
-
-
-def _number_classes(nodes: dict[str, Nodes], read_options: ReadOptions) -> list[str] | None:
-    """Replace names among the labels by their numbers, and return the classes if anything names them."""
-    labelled = [each.data for each in nodes.values() if LABELS in each.data]
-    classes = list(read_options.class_names)
-    if named := [data for data in labelled if data[LABELS].dtype == object]:
-        classes = classes or sorted(set(np.concatenate([data[LABELS] for data in named])) - {""})
-        for data in named:
-            data[LABELS] = tables.number_classes(data[LABELS], classes)
-    elif classes:
-        for data in (data for data in labelled if data[LABELS].ndim == 1):
-            data[LABELS] = tables.renumber_classes(data[LABELS], classes)
-    for labels in (data[LABELS] for data in labelled if classes):
-        if labels.max(initial=-1) >= len(classes) if labels.ndim == 1 else labels.shape[1] != len(classes):
-            raise DataError(f"The labels need {count_classes(labels)} classes, but {len(classes)} are known.")
-    return classes or None
 
 
 def _require(name: str, shown: str, parts: Mapping[Any, Any], raw: Mapping[Any, Any], what: str) -> None:

@@ -12,10 +12,11 @@ from lightning_fastload.core.errors import ConfigError, DataError, FastloadWarni
 from lightning_fastload.core.keys import derive_key, keys_at
 from lightning_fastload.core.log import log
 from lightning_fastload.core.splits import SPLITS, by_split, split_named
+from lightning_fastload.core.targets import UNLABELLED
 from lightning_fastload.graph.options import ReadOptions
 from lightning_fastload.graph.readers.ids import as_ids, check_range, rows_of
 from lightning_fastload.graph.readers.raw import Columns, RawGraph
-from lightning_fastload.graph.storage.content import LABELS, UNLABELLED, EdgeType, Nodes, Seeds
+from lightning_fastload.graph.storage.content import LABELS, EdgeType, Nodes, Seeds
 from lightning_fastload.graph.tensors import as_array
 
 LINK_FRACTIONS = {"train": 0.85, "val": 0.05, "test": 0.1}

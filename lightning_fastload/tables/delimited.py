@@ -13,16 +13,17 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from lightning_fastload.core.errors import DataError
-from lightning_fastload.sources.table_layout import BLANKS, Layout, find_layout, folded, split_rows
-from lightning_fastload.sources.text import PADDING
+from lightning_fastload.tables.layout import BLANKS, Layout, find_layout, folded, split_rows
+from lightning_fastload.tables.numbers import INTEGER
+from lightning_fastload.tables.table import Table
+from lightning_fastload.tables.text import PADDING
 
 _TOP_LINES = 200
 _TOP_BYTES = 1 << 18
-_INTEGER = re.compile(r"-?[0-9]+")
 _DECIMAL = re.compile(r"-?[0-9]+(\.[0-9]*)?([eE][-+]?[0-9]+)?")
 
 
-def read_delimited(data: bytes, path: str, expected: Collection[str], header: bool | None, text: bool) -> pd.DataFrame:
+def read_delimited(data: bytes, path: str, expected: Collection[str], header: bool | None, text: bool) -> Table:
     """Columns are stripped text. Unless `text`, those that plainly hold numbers may be numeric already."""
     if not (top := _top_lines(data)):
         raise DataError(f"{path} holds no rows.")
@@ -36,7 +37,9 @@ def read_delimited(data: bytes, path: str, expected: Collection[str], header: bo
             frame = _read_regular(body, layout, [pa.string()] * layout.width)
     if frame is None:
         frame = _read_rows(data[start:], layout, path)
-    return _named(frame, layout)
+    frame = _named(frame, layout)
+    frame.index.name = "line"
+    return Table(frame, path, layout.names is not None, layout.delimiter)
 
 
 def _top_lines(data: bytes) -> list[str]:
@@ -53,7 +56,7 @@ def _sampled_types(layout: Layout) -> list[pa.DataType]:
     types = []
     for number in range(layout.width):
         cells = [cells[number] for cells in layout.sample if number < len(cells) and cells[number]]
-        if cells and all(map(_INTEGER.fullmatch, cells)):
+        if cells and all(map(INTEGER.fullmatch, cells)):
             types.append(pa.int64())
         else:
             # Beside semicolons, 1.234 may yet turn out to be a thousand, which only the whole column shows.
@@ -143,5 +146,4 @@ def _named(frame: pd.DataFrame, layout: Layout) -> pd.DataFrame:
     if len(used) < len(names):
         frame = frame.iloc[:, used]
     frame.columns = [(names[n] or f"Unnamed: {n}") if layout.names else str(at) for at, n in enumerate(used)]
-    frame.attrs.update(header=layout.names is not None, delimiter=layout.delimiter)
     return frame

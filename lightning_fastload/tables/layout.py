@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 
 from lightning_fastload.core.errors import DataError, FastloadWarning
-from lightning_fastload.sources.text import PADDING
+from lightning_fastload.tables.text import PADDING
 
 BLANKS = " "
 """The delimiter that stands for any run of spaces and tabs."""

@@ -6,8 +6,8 @@ import pandas as pd
 import pytest
 
 from lightning_fastload.core.errors import DataError, FastloadWarning
-from lightning_fastload.sources import text
-from lightning_fastload.sources.tables import column_numbers, find_column, locate, read_table
+from lightning_fastload.sources.table_file import read_table
+from lightning_fastload.tables import text
 
 CLEAN = "path,label\na b.jpg,007\né.jpg,NA\nc.jpg,cat\n"
 ROWS = [["a b.jpg", "007"], ["é.jpg", "NA"], ["c.jpg", "cat"]]
@@ -53,9 +53,9 @@ SAME_AS_CLEAN = {
 @pytest.mark.parametrize("variant", SAME_AS_CLEAN)
 @pytest.mark.filterwarnings("ignore:.*taken as the header")
 def test_ordinary_variants_read_like_the_clean_file(read, variant, expected):
-    frame = read(SAME_AS_CLEAN[variant], expected=expected)
-    assert list(frame.columns) == [find_column(frame, "path"), find_column(frame, "target", "label")]
-    assert frame.to_numpy().tolist() == ROWS
+    table = read(SAME_AS_CLEAN[variant], expected=expected)
+    assert table.names == [table.find("path"), table.find("target", "label")]
+    assert table.frame.to_numpy().tolist() == ROWS
 
 
 @pytest.mark.parametrize(
@@ -72,29 +72,29 @@ def test_ordinary_variants_read_like_the_clean_file(read, variant, expected):
     ],
 )
 def test_edge_lists_become_integers(read, content, has_header):
-    frame = read(content, expected=("src", "dst"), text=False)
-    assert frame.attrs["header"] == has_header
-    assert list(frame.dtypes) == [np.int64] * 2
-    assert frame.to_numpy().tolist() == EDGES
+    table = read(content, expected=("src", "dst"), text=False)
+    assert table.has_header == has_header
+    assert list(table.frame.dtypes) == [np.int64] * 2
+    assert table.frame.to_numpy().tolist() == EDGES
 
 
 def test_parquet_is_text_or_numbers_as_asked(tmp_path):
     big = 2**60 + 1
     columns = {"id": [big, 2], "gap": pd.array([big, None]), "name": [" 007", None], "tags": [["a", "b"], []]}
     pd.DataFrame(columns, index=[5, 3]).to_parquet(tmp_path / "t.parquet")
-    rows = read_table(tmp_path / "t.parquet").to_numpy().tolist()
+    rows = read_table(tmp_path / "t.parquet").frame.to_numpy().tolist()
     assert rows == [[str(big), str(big), "007", ["a", "b"]], ["2", "", "", []]]
-    assert read_table(tmp_path / "t.parquet", text=False)["id"].tolist() == [big, 2]
+    assert read_table(tmp_path / "t.parquet", text=False)["id"].cells.tolist() == [big, 2]
 
 
 @pytest.mark.parametrize("quote", ["", '"'])
 def test_rows_know_their_line(read, quote):
-    frame = read(f"Title\n\npath,label\na.jpg,x\n\n\n{quote}b.jpg{quote},y\n")
-    assert locate(frame, 1).endswith("table.csv, line 7")
+    table = read(f"Title\n\npath,label\na.jpg,x\n\n\n{quote}b.jpg{quote},y\n")
+    assert table.locate(1).endswith("table.csv, line 7")
 
 
 def test_a_late_word_or_fraction_changes_the_whole_column(read):
-    frame = read("a,b,c\n" + "1,2,3\n" * 500 + f"x,2.5,{2**64}\n", text=False)
+    frame = read("a,b,c\n" + "1,2,3\n" * 500 + f"x,2.5,{2**64}\n", text=False).frame
     assert frame.iloc[[0, -1]].to_numpy().tolist() == [["1", 2.0, "3"], ["x", 2.5, str(2**64)]]
 
 
@@ -108,7 +108,7 @@ def test_a_late_word_or_fraction_changes_the_whole_column(read):
     ],
 )
 def test_numbers_follow_the_columns_own_convention(read, cells, numbers):
-    assert column_numbers(read("n;x\n" + "".join(f"1;{cell}\n" for cell in cells)), "x").tolist() == numbers
+    assert read("n;x\n" + "".join(f"1;{cell}\n" for cell in cells))["x"].numbers().tolist() == numbers
 
 
 @pytest.mark.parametrize(
@@ -139,17 +139,17 @@ def test_errors_name_the_line_and_the_value(read, content, message):
 
 
 def test_another_column_settles_a_doubtful_point(read):
-    assert read("n;x\n0.5;7\n2;1.200\n", text=False)["x"].tolist() == [7, 1.2]
-    assert read("n,x\n1,7\n2,1.200\n", text=False)["x"].tolist() == [7, 1.2]
+    assert read("n;x\n0.5;7\n2;1.200\n", text=False)["x"].cells.tolist() == [7, 1.2]
+    assert read("n,x\n1,7\n2,1.200\n", text=False)["x"].cells.tolist() == [7, 1.2]
 
 
 def test_json_lines_may_have_comments(read):
-    assert read('# Exported today\n{"x": 1}\n// {"x": 2}\n', "t.jsonl")["x"].tolist() == ["1"]
+    assert read('# Exported today\n{"x": 1}\n// {"x": 2}\n', "t.jsonl")["x"].cells.tolist() == ["1"]
 
 
 def test_guesses_come_with_a_warning(read):
     with pytest.warns(FastloadWarning, match="line 3.*Windows-1252"):
-        assert read(CLEAN.encode("cp1252")).to_numpy().tolist() == ROWS
+        assert read(CLEAN.encode("cp1252")).frame.to_numpy().tolist() == ROWS
     with pytest.warns(FastloadWarning, match="ann, bob is taken as the header"):
         assert len(read("ann,bob\ncy,di\n")) == 1
     assert len(read("ann,bob\ncy,di\n", header=False)) == len(read("ann,bob\nbob,di\n")) == 2
@@ -160,7 +160,7 @@ def test_a_class_called_like_a_column_is_no_header(read):
 
 
 def test_one_column_keeps_its_spaces(read):
-    assert read("Photos\npath\na b.jpg\nc d.jpg\n", "t.txt", expected=["path"])["path"].tolist() == [
+    assert read("Photos\npath\na b.jpg\nc d.jpg\n", "t.txt", expected=["path"])["path"].cells.tolist() == [
         "a b.jpg",
         "c d.jpg",
     ]
