@@ -117,7 +117,7 @@ class Column:
         if self.cells.str.contains("," if commas_separate else r"^(?:\[|\(.*[\s,;])").any():
             return parse_vectors(self.cells, self.where)
         lowered = self.cells.str.lower()
-        if flags and lowered.isin([*FLAGS, ""]).all():
+        if flags and lowered.isin([*FLAGS, ""]).all() and (lowered != "").any():
             values = replace(self, cells=lowered.replace(FLAGS)).numbers()
             return values.astype(bool) if values.dtype.kind == "i" else values
         try:
