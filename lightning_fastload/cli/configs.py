@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from lightning_fastload.core.errors import FastloadError
-from lightning_fastload.sources.text import as_utf8
+from lightning_fastload.tables.text import as_utf8
 
 CONFIG_FLAGS = ("-c", "--config")
 

@@ -29,7 +29,7 @@ def _holds_graph(path: Path) -> bool:
     from lightning_fastload.graph.options import ReadOptions
     from lightning_fastload.graph.readers.folder import EDGE_FILES, TABLE_SUFFIXES
     from lightning_fastload.graph.readers.paths import recognise
-    from lightning_fastload.sources.tables import table_suffix
+    from lightning_fastload.tables.text import table_suffix
 
     try:
         recognise(path, ReadOptions())

@@ -104,10 +104,11 @@ def test_a_cache_within_the_dataset_is_refused(tree, monkeypatch):
 # Builds when told to, so that the test decides how long the lock is held.
 RANK = """
 import sys
-from lightning_fastload.sources import listing, manifest_parts, open
+from lightning_fastload.sources import listing, open
+from lightning_fastload.sources.formats import manifest
 from lightning_fastload.cache import indexes as index_cache
 from lightning_fastload.cache.folder import CacheFolder
-listing.SETTLING_S, listing._UNRELIABLE_FILE_SYSTEMS, manifest_parts.SMALLEST_CACHED_BYTES = -60, (), 0
+listing.SETTLING_S, listing._UNRELIABLE_FILE_SYSTEMS, manifest.SMALLEST_CACHED_BYTES = -60, (), 0
 exec(sys.argv[2])
 get, lock = index_cache.IndexCache.get, CacheFolder._turn_to_build
 def held(build):

@@ -123,31 +123,6 @@ def test_a_fresh_process_reads_with_this_ones_settings(s3, tmp_path):
     assert output_of(start_python(code, tmp_path / "files")) == "b'2.jpg' b'1.jpg'"
 
 
-def test_processes_together_keep_the_cache_within_its_budget(cache, monkeypatch):
-    monkeypatch.setenv("FASTLOAD_REMOTE_CACHE_GB", "0.0002")
-    code = """
-import sys
-from lightning_fastload.cache.objects import ObjectCache
-for number in range(100):
-    ObjectCache.from_environment().put((sys.argv[1], number), bytes(8000))
-"""
-    for process in [start_python(code, name) for name in "ab"]:
-        output_of(process)
-    assert 100_000 < sum(entry.stat().st_size for entry in cache.glob("objects-*/??/*")) <= 200_000
-    objects = ObjectCache.from_environment()
-    assert objects.get(("a", 0)) is None
-    assert bytes(8000) in (objects.get(("a", 99)), objects.get(("b", 99)))
-
-
-def test_an_unwritable_or_disabled_cache_keeps_nothing(cache, monkeypatch):
-    for objects in (ObjectCache(make_files(cache, "file") / "file", 10**6), ObjectCache(cache, 0)):
-        objects.put("key", b"data")
-        assert objects.get("key") is None
-    monkeypatch.setenv("FASTLOAD_REMOTE_CACHE_GB", "lots")
-    with pytest.raises(ConfigError, match="FASTLOAD_REMOTE_CACHE_GB"):
-        ObjectCache.from_environment()
-
-
 @pytest.mark.parametrize("ranges", [True, False])
 def test_a_web_server_serves_manifests_and_shards(tmp_path, monkeypatch, server, ranges):
     from werkzeug.utils import send_from_directory

@@ -8,7 +8,7 @@ import pytest
 
 from lightning_fastload import Manifest
 from lightning_fastload.cache.indexes import Entry, IndexCache
-from lightning_fastload.sources import manifest_parts
+from lightning_fastload.sources.formats import manifest
 from tests.sources.helpers import SUFFIXES, catalog_of, make_files, samples, shard_bytes
 
 STORED = Path(__file__).parent / "stored" / "v1"
@@ -27,7 +27,7 @@ def stored(cache):
 @pytest.fixture
 def bucket(s3, monkeypatch):
     """An object's name and ETag are the same everywhere, so the stored entries for it are current."""
-    monkeypatch.setattr(manifest_parts, "SMALLEST_CACHED_BYTES", 0)
+    monkeypatch.setattr(manifest, "SMALLEST_CACHED_BYTES", 0)
     s3.bucket = "stored"
     s3.client.create_bucket(Bucket=s3.bucket)
     s3.put_names(*NAMES)
