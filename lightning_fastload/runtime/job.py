@@ -28,6 +28,8 @@ class Job(PhaseTimer):
         """The bytes that `empty` has given out."""
         self.delegates = False
         """To be set if other threads or a device do the work, so that this thread's CPU time says nothing."""
+        self.worker: tuple[int, int] | None = None
+        """In a worker process, its number and how many there are."""
         self._allocate = allocate
 
     def empty(self, shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:

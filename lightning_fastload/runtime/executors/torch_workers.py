@@ -55,6 +55,7 @@ class _Batches(Dataset[Any]):
     def __getitem__(self, planned: PlannedBatch) -> Outcome | FastloadError:
         worker: Any = get_worker_info()
         job = _WatchedJob(self._status.numpy()[worker.id])
+        job.worker = worker.id, worker.num_workers
         try:
             value = produce(self._producer, planned, job)
         except FastloadError as error:

@@ -28,6 +28,7 @@ class _SlotJob(Job):
         super().__init__()
         self._worker = worker
         self._slot = slot
+        self.worker = worker.place
         self._mappings: list[Bytes] = []
         self.working_on(NO_SAMPLE)
 
@@ -53,7 +54,8 @@ class _SlotJob(Job):
 
 
 class _Worker:
-    def __init__(self, index: int, arena: Arena) -> None:
+    def __init__(self, index: int, workers: int, arena: Arena) -> None:
+        self.place = index, workers
         self._lane = f"worker {index}"
         self._arena = arena
         self._producers: dict[int, Producer] = {}
@@ -108,9 +110,9 @@ class _Worker:
         return self._producers[offset]
 
 
-def main(index: int, arena: int, requests: int, replies: int, parent: int, started_by_main_thread: bool) -> None:
-    _exit_with(parent, started_by_main_thread)
-    worker = _Worker(index, Arena(arena))
+def main(index: int, workers: int, arena: int, requests: int, replies: int, parent: int, on_main_thread: bool) -> None:
+    _exit_with(parent, on_main_thread)
+    worker = _Worker(index, workers, Arena(arena))
     while message := os.read(requests, protocol.REQUEST.size):
         os.write(replies, protocol.REPLY.pack(worker.serve(*protocol.REQUEST.unpack(message))))
 

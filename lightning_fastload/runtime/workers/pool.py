@@ -175,7 +175,7 @@ class WorkerPool:
 
     def _start(self, worker: int) -> None:
         self._status[worker, [protocol.HEARTBEAT, protocol.SAMPLE_ID]] = 0, NO_SAMPLE
-        process = self._processes[worker] = WorkerProcess(worker, self._arena.descriptor)
+        process = self._processes[worker] = WorkerProcess(worker, self.size, self._arena.descriptor)
         pin_worker(self._cpus, worker, self.size, process.pid)
         self._by_descriptor[process.replies] = worker
         self._poll.register(process.replies, select.POLLIN)

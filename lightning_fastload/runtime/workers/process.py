@@ -26,11 +26,11 @@ main{arguments!r}
 class WorkerProcess:
     """A fresh interpreter, not a fork: it inherits no CUDA context or locked mutex, and never runs `__main__`."""
 
-    def __init__(self, index: int, arena: int) -> None:
+    def __init__(self, index: int, workers: int, arena: int) -> None:
         their_requests, self._requests = os.pipe()
         self.replies, their_replies = os.pipe()
         on_main_thread = threading.current_thread() is threading.main_thread()
-        arguments = (index, arena, their_requests, their_replies, os.getpid(), on_main_thread)
+        arguments = (index, workers, arena, their_requests, their_replies, os.getpid(), on_main_thread)
         try:
             self._process = subprocess.Popen(
                 [sys.executable, "-c", _BOOTSTRAP.format(path=list(map(str, sys.path)), arguments=arguments)],
