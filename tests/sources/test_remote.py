@@ -5,7 +5,6 @@ import threading
 
 import pytest
 
-from lightning_fastload.cache.objects import ObjectCache
 from lightning_fastload.core.errors import BadFileError, ConfigError, DataError
 from lightning_fastload.sources.storage import base as storage
 from lightning_fastload.sources.storage import remote
