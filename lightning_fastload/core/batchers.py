@@ -30,7 +30,10 @@ class Cut(NamedTuple):
 
 
 class Batcher(Protocol):
-    """As with orders, batchers that cut alike should compare equal."""
+    """As with orders, batchers that cut alike should compare equal.
+
+    One whose batches differ in size may have a text `description`, which ranks and resumed runs compare.
+    """
 
     @property
     def batch_size(self) -> int:
@@ -49,6 +52,8 @@ class FixedSize:
     """
 
     batch_size: int
+    avoids_single_samples: bool = True
+    """Whether training's last batch takes a second sample from the one before, which a DataLoader's does not."""
 
     def cut(self, arrangement: Arrangement, key: int, deal: Deal) -> Cut:
         length, ranks = arrangement.length, deal.world_size
@@ -57,7 +62,7 @@ class FixedSize:
         if steps * ranks > length:
             return Cut(length, lambda batch: np.array([batch]))
         # Batch normalisation cannot train on one sample.
-        smallest = 2 if deal.training and length >= 2 * steps * ranks else 1
+        smallest = 2 if self.avoids_single_samples and deal.training and length >= 2 * steps * ranks else 1
 
         def first_position(step: int) -> int:
             held_back = (steps - step) * ranks * smallest

@@ -19,6 +19,10 @@ class Arrangement(NamedTuple):
     length: int
     ids_at: Callable[[Ids], Ids]
     """The samples at some positions."""
+    ends: Ids | None = None
+    """Where each batch ends, for an order that comes in batches."""
+    fingerprint: str | None = None
+    """Of an epoch that a user's code drew. Such an order is *live*: once changed, it gives other epochs."""
 
 
 class Order(Protocol):
@@ -58,9 +62,12 @@ class Weighted:
         return Arrangement(len(self.weights), ids_at)
 
     @cached_property
+    def running_total(self) -> NDArray[np.float64]:
+        return np.cumsum(self.weights, dtype=np.float64)
+
+    @cached_property
     def _cumulative(self) -> NDArray[np.float64]:
-        cumulative = np.cumsum(self.weights, dtype=np.float64)
-        return cumulative / cumulative[-1]
+        return self.running_total / self.running_total[-1]
 
 
 @dataclass(frozen=True)
@@ -71,5 +78,5 @@ class Repeated:
     times: int
 
     def arrange(self, key: int, epoch: int) -> Arrangement:
-        length, ids_at = self.order.arrange(key, epoch)
-        return Arrangement(length, lambda positions: ids_at(positions // self.times))
+        once = self.order.arrange(key, epoch)
+        return once._replace(ids_at=lambda positions: once.ids_at(positions // self.times))

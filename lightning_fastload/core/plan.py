@@ -4,7 +4,8 @@ import copyreg
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -50,6 +51,12 @@ def _unpickle_batch(epoch: int, step: int, ids: bytes, keys: bytes, key: int, fi
 copyreg.pickle(PlannedBatch, _pickle_batch)  # Unlike __reduce__, this leaves subclasses their own fields.
 
 
+class _Summary(NamedTuple):
+    samples: int
+    batches: int
+    fingerprint: str | None
+
+
 @dataclass(frozen=True)
 class Plan:
     """An order, cut by a batcher, and dealt to the ranks. Epochs may differ in length, and batches in size.
@@ -64,12 +71,34 @@ class Plan:
     seed: int = 0
     frozen: bool = False
     """Every epoch replays epoch 0, as in evaluation."""
-    _sizes: dict[int, tuple[int, int]] = field(default_factory=dict, init=False, compare=False, repr=False)
+    size: int | None = None
+    """Of the split that it was made for."""
+    _summaries: dict[int, _Summary] = field(default_factory=dict, init=False, compare=False, repr=False)
     _latest: dict[int, tuple[Arrangement, Cut]] = field(default_factory=dict, init=False, compare=False, repr=False)
 
     @property
     def training(self) -> bool:
         return self.deal.training
+
+    @cached_property
+    def first_fingerprint(self) -> str | None:
+        """Of epoch 0, as it was first drawn."""
+        return self.fingerprint(0)
+
+    @property
+    def is_live(self) -> bool:
+        """Whether a user's code draws the epochs, so that none should be drawn before its pass begins."""
+        return self.first_fingerprint is not None
+
+    def fingerprint(self, epoch: int) -> str | None:
+        return self._summary(epoch).fingerprint
+
+    def redraw_from(self, epoch: int) -> None:
+        """Forget what a live order has drawn for this epoch and later ones."""
+        if self.is_live:
+            for known in (self._summaries, self._latest):
+                for later in [each for each in known if each >= self.canonical_epoch(epoch)]:
+                    del known[later]
 
     def canonical_epoch(self, epoch: int) -> int:
         """The first epoch whose batches equal those of `epoch`."""
@@ -77,20 +106,21 @@ class Plan:
 
     def samples(self, epoch: int) -> int:
         """The length of an epoch's order, over all ranks."""
-        return self._size(epoch)[0]
+        return self._summary(epoch).samples
 
     def steps(self, epoch: int) -> int:
         """How many batches each rank gets in an epoch."""
-        return self.deal.steps(self._size(epoch)[1])
+        return self.deal.steps(self._summary(epoch).batches)
 
     def padding(self, epoch: int) -> int:
         """How many batches of an epoch, over all ranks, repeat another because none is left for them."""
-        return max(0, self.steps(epoch) * self.deal.world_size - self._size(epoch)[1])
+        return max(0, self.steps(epoch) * self.deal.world_size - self._summary(epoch).batches)
 
     def batches(self, epoch: int, start: int = 0, stop: float = math.inf) -> Iterator[PlannedBatch]:
         """This rank's batches for steps `start` to `stop` of an epoch."""
         epoch = self.canonical_epoch(epoch)
-        (length, ids_at), cut = self._laid_out(epoch)
+        arrangement, cut = self._laid_out(epoch)
+        length, ids_at = arrangement.length, arrangement.ids_at
         sample_key = derive_key(self.seed, epoch, "sample")
         batch_key = derive_key(self.seed, epoch, "batch", self.rank)
         stop = int(min(stop, self.steps(epoch)))
@@ -110,13 +140,13 @@ class Plan:
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_latest": {}}
 
-    def _size(self, epoch: int) -> tuple[int, int]:
-        """Samples and batches. They are asked for at every step, also while the next epoch is being prefetched."""
+    def _summary(self, epoch: int) -> _Summary:
+        """It is asked for at every step, also while the next epoch is being prefetched."""
         epoch = self.canonical_epoch(epoch)
-        if epoch not in self._sizes:
+        if epoch not in self._summaries:
             arrangement, cut = self._laid_out(epoch)
-            self._sizes[epoch] = arrangement.length, cut.batches
-        return self._sizes[epoch]
+            self._summaries[epoch] = _Summary(arrangement.length, cut.batches, arrangement.fingerprint)
+        return self._summaries[epoch]
 
     def _laid_out(self, epoch: int) -> tuple[Arrangement, Cut]:
         if epoch not in self._latest:

@@ -66,10 +66,19 @@ class Feed:
         self._stream: Generator[Produced, None, None] | None = None
         self._ordered: deque[PlannedBatch] = deque()
         self._sent: deque[_Sent] = deque()
+        self.has_served = False
 
     def start(self) -> None:
         with self._transfer.scope():
             self._backend.start()
+
+    def restart(self, task: Any) -> None:
+        """Go on with a new backend for another task. The telemetry stays, since a monitor may be listening."""
+        self._abandon()
+        self._backend.close()
+        self._backend = type(self._backend)(task, self._backend.settings)
+        self.telemetry.worker_pids, self.has_served = self._backend.worker_pids, False
+        self.start()
 
     def take(self, position: Position) -> tuple[Any, Delivery]:
         """The batch at `position`, ready for use on the caller's stream."""
@@ -83,7 +92,8 @@ class Feed:
                 self._sent.append(self._send_next())
         produced, planned, copy, ready = self._sent.popleft()
         self._transfer.hand_over(produced.payload, ready)
-        if self._recurring or position.step + 1 < stop:
+        self.has_served = True
+        if position.step + 1 < stop or self._runs_on(position.plan):
             self._expected = position.following()
         self.skips.record(produced.skipped)
         weight = 0 if planned.filler else produced.samples
@@ -97,10 +107,13 @@ class Feed:
         self._backend.close()
         self.skips.report()
 
+    def _runs_on(self, plan: Plan) -> bool:
+        return self._recurring and not plan.is_live
+
     def _plan_from(self, position: Position) -> Iterator[PlannedBatch]:
         plan, first_epoch, start, limit = position
         ordered = self._ordered
-        for epoch in count(first_epoch) if self._recurring else [first_epoch]:
+        for epoch in count(first_epoch) if self._runs_on(plan) else [first_epoch]:
             for planned in plan.batches(epoch, start if epoch == first_epoch else 0, limit):
                 ordered.append(planned)
                 yield planned

@@ -19,6 +19,7 @@ def check_state_version(state: Mapping[str, Any]) -> None:
 
 def differences(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> list[str]:
     """One phrase for each entry in which two descriptions of an experiment differ."""
+    ours, theirs = ({"train sampler": "none", **each} for each in (ours, theirs))
     return [
         f"{name} ({theirs[name]}, now {ours[name]})" for name in ours if name in theirs and theirs[name] != ours[name]
     ]

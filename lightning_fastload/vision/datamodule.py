@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict
-from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
@@ -96,9 +95,14 @@ class VisionDataModule(SamplingDataModule):
             raise ConfigError("sample_weights='balanced' needs exactly one class per sample. Pass an array instead.")
         return 1 / np.bincount(targets)[targets]
 
-    @cached_property
-    def _cumulative_weights(self) -> np.ndarray | None:
-        return None if self._weighted is None else np.cumsum(self._weighted.weights)
+    def targets(self, split: str = "train") -> np.ndarray:
+        """The split's targets in the order of `.ids`, for building samplers. No image is read."""
+        if split not in self.find_splits():
+            self._require_split(split)
+        return self._index.catalog.splits[split].targets.copy()
+
+    def count_samples(self, split: str) -> int:
+        return len(self._index.catalog.splits[split])
 
     def find_splits(self) -> Collection[str]:
         return self._index.catalog.splits.keys()
@@ -108,7 +112,7 @@ class VisionDataModule(SamplingDataModule):
         if training and self.recipe.mixes and samples.targets.ndim == 1 and (samples.targets == UNLABELLED).any():
             raise ConfigError("mixup and cutmix mix the targets too, but the train split has unlabelled samples.")
         skips = self.on_error == "skip"
-        weights = self._cumulative_weights if training and skips else None
+        weights = self.cumulative_shares() if training and skips else None
         steps = steps_of(self.recipe, training)
         return VisionTask(samples, self.recipe, steps, training, self.num_classes, skips, weights)
 

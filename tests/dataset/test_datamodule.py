@@ -71,13 +71,15 @@ class Stream(IterableDataset):
         return iter(range(4))
 
 
-@pytest.mark.parametrize(
-    ("source", "options"),
-    [(Stream(), {}), ({"val": iter([1])}, {}), (DataLoader([1]), {}), ([1], {"batch_sampler": [[0]]})],
-)
-def test_what_the_plan_cannot_govern_is_pointed_to_the_callbacks(source, options):
+class Prefetching(DataLoader):
+    def __iter__(self):
+        yield from super().__iter__()
+
+
+@pytest.mark.parametrize("source", [Stream(), {"val": iter([1])}, DataLoader(Stream()), Prefetching([1])])
+def test_what_the_plan_cannot_govern_is_pointed_to_the_callbacks(source):
     with pytest.raises(FastloadError, match="attach LoaderLatency"):
-        DatasetDataModule(source, **options)
+        DatasetDataModule(source)
 
 
 def test_a_dataset_that_cannot_be_pickled_is_refused_with_the_fix():

@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 import torch
 
+from lightning_fastload.core.splits import in_order
 from lightning_fastload.runtime.skips import SkipLedger
 
 
@@ -20,8 +21,8 @@ class DataKind(ABC):
 
     @property
     def splits(self) -> list[str]:
-        """Which of "train", "val", "test" and "predict" the source has."""
-        return list(self.find_splits())
+        """The source's splits. Those for validation, and those for testing, are in the order of their loaders."""
+        return in_order(self.find_splits())
 
     @property
     def classes(self) -> list[str]:
@@ -68,6 +69,10 @@ class DataKind(ABC):
 
     def changeable_options(self) -> object:
         """The options that a user may change between loaders, as progressive resizing does."""
+        return None
+
+    def stamp_of(self, split: str) -> object:
+        """For data that users can change during a run, a value that changes with it. Read before each pass."""
         return None
 
     def add_split(self, split: str) -> bool:

@@ -1,6 +1,8 @@
 """The DataModule that all kinds of data share."""
 
-import warnings
+import os
+import sys
+from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
 from time import perf_counter
@@ -8,11 +10,13 @@ from typing import Any
 
 from lightning_fastload.core import registry
 from lightning_fastload.core.batchers import Batcher, Deal, FixedSize
-from lightning_fastload.core.errors import ConfigError, DataError, FastloadWarning
+from lightning_fastload.core.errors import ConfigError, DataError
 from lightning_fastload.core.log import log
 from lightning_fastload.core.orders import Order, Sequential, Shuffled
 from lightning_fastload.core.plan import Plan
+from lightning_fastload.core.splits import splits_of, stage_of
 from lightning_fastload.runtime.feed import Feed
+from lightning_fastload.runtime.lightning import experiment
 from lightning_fastload.runtime.lightning.data_kind import DataKind
 from lightning_fastload.runtime.lightning.options import CommonOptions
 from lightning_fastload.runtime.lightning.ranks import check_ranks_agree, find_ranks, is_distributed, tell_ranks_of
@@ -23,6 +27,7 @@ from lightning_fastload.runtime.settings import Settings
 from lightning_fastload.runtime.state import FORMAT_VERSION, check_state_version, class_mismatch, differences
 
 _SPLIT_OF_STAGE = {"fit": "train", "validate": "val", "test": "test", "predict": "predict"}
+_DRAW = "draw of the unfinished epoch"
 
 
 class BaseDataModule(CommonOptions, DataKind):
@@ -39,7 +44,13 @@ class BaseDataModule(CommonOptions, DataKind):
         self._cursor = Cursor()
         self._passes: dict[str, Passes] = {}
         self._undo = ExitStack()  # Of what `setup` changed on the Trainer.
-        self._unreported_setup_s = 0.0
+        self._plans: dict[str, Plan] = {}
+        self._stamps: dict[str, object] = {}
+        self._counted: dict[str, int] = {}  # The length that a Trainer took from each split's loader.
+        self._saved_draw: tuple[int, str | None] | None = None
+        self._unreported_setup_s: list[float] = []
+        # Not a method: whatever keeps this must not keep the DataModule, and with it the workers, alive.
+        self._count_as_setup: Callable[[float], None] = self._unreported_setup_s.append
 
     # Lightning's hooks.
 
@@ -53,16 +64,17 @@ class BaseDataModule(CommonOptions, DataKind):
             self._undo.enter_context(exact_logging(trainer))
         together = trainer is not None and is_distributed()
         try:
-            splits = [_SPLIT_OF_STAGE[stage]]
-            self._feed(splits[0])
-            if stage == "fit" and "val" in self.find_splits():
-                splits.append("val")
-                self._feed("val")
-            elif stage == "fit" and trainer is not None and type(self).val_dataloader is BaseDataModule.val_dataloader:
+            splits = self._splits_of(_SPLIT_OF_STAGE[stage])
+            validated = splits_of("val", self.find_splits()) if stage == "fit" else []
+            for split in splits + validated:
+                self._feed(split)
+                self._plan(split).steps(0)  # Refuses a bad sampler or bad lengths.
+            validates = validated or type(self).val_dataloader is not BaseDataModule.val_dataloader
+            if stage == "fit" and trainer is not None and not validates:
                 log.info("%s: the source has no val split, so this run does not validate", type(self).__name__)
                 self._undo.callback(setattr, trainer, "limit_val_batches", trainer.limit_val_batches)
                 trainer.limit_val_batches = 0
-            description = self._describe(splits) if together else {}
+            description = self._describe(splits + validated) if together else {}
         except Exception as error:
             self.teardown(stage)
             if together:
@@ -73,12 +85,9 @@ class BaseDataModule(CommonOptions, DataKind):
 
     def teardown(self, stage: str | None = None) -> None:
         """Stop all workers and free all buffers that no kept batch refers to."""
-        settings, self._settings = self._settings, None
         try:
-            self._close_feeds()
+            self._stop()
         finally:
-            if settings is not None:
-                settings.close()
             self._undo.close()
 
     def on_exception(self, exception: BaseException) -> None:
@@ -87,11 +96,13 @@ class BaseDataModule(CommonOptions, DataKind):
     def train_dataloader(self) -> Loader:
         return self._loader("train")
 
-    def val_dataloader(self) -> Loader:
-        return self._loader("val")
+    def val_dataloader(self) -> Any:
+        """A `Loader`, or with several validation sets a list of them, in the order of `splits`."""
+        return self._loaders("val")
 
-    def test_dataloader(self) -> Loader:
-        return self._loader("test")
+    def test_dataloader(self) -> Any:
+        """A `Loader`, or with several test sets a list of them, in the order of `splits`."""
+        return self._loaders("test")
 
     def predict_dataloader(self) -> Loader:
         return self._loader("predict")
@@ -103,7 +114,7 @@ class BaseDataModule(CommonOptions, DataKind):
             "classes": [str(name) for name in self.classes],
             "target_kind": self.target_kind,
             "position": position,
-            "experiment": None if position is None else self._describe(["train"]),
+            "experiment": None if position is None else self._describe(["train"]) | self._draw_of(position["epoch"]),
         }
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
@@ -118,99 +129,122 @@ class BaseDataModule(CommonOptions, DataKind):
         if trainer is None or not resuming:
             return
         self._cursor.restore(trainer, state_dict["position"])
-        if state_dict["position"] and (changed := differences(self._describe(["train"]), state_dict["experiment"])):
-            warnings.warn(
-                f"This run does not continue the checkpoint's exactly. Changed since: {'; '.join(changed)}. The rest "
-                "of an unfinished epoch may repeat or miss samples.",
-                FastloadWarning,
-                stacklevel=2,
-            )
+        if state_dict["position"] is None:
+            return
+        if changed := differences(self._describe(["train"]), state_dict["experiment"]):
+            experiment.mention_inexact_resume(changed)
+        else:  # Compared when its pass begins, by when callbacks have restored what they do to the sampler.
+            self._saved_draw = state_dict["position"]["epoch"], state_dict["experiment"].get(_DRAW)
 
     def __str__(self) -> str:
         # Lightning's own version would start every loader, and LightningCLI calls this for its debug log.
         return f"{type(self).__name__}(backend={self.backend!r}, batch_size={self.batch_size})"
 
     def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"_settings": None, "_feeds": {}, "_undo": ExitStack()}
+        return self.__dict__ | {"_settings": None, "_feeds": {}, "_plans": {}, "_undo": ExitStack()}
+
+    def __del__(self, finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
+        # A forked process has a copy of this object, but the workers are not its own.
+        if not finalizing() and vars(self).get("_settings") is not None and self._started_in == os.getpid():
+            self._stop()
 
     # The pieces of a split's plan.
 
     def make_order(self, split: str) -> Order:
         size = len(self.make_task(split))
-        return Shuffled(size) if split == "train" and self.shuffle else Sequential(size)
+        return self.shuffled_order(split, size) if self.shuffles_split(split) else Sequential(size)
+
+    def shuffled_order(self, split: str, size: int) -> Order:
+        return Shuffled(size)
+
+    def shuffles_split(self, split: str) -> bool:
+        return split == "train" and bool(self.shuffle)
+
+    def drops_last(self, split: str) -> bool:
+        return split == "train" and self.drop_last
 
     def make_batcher(self, split: str) -> Batcher:
         return FixedSize(self.batch_size if split == "train" else self.eval_batch_size or self.batch_size)
 
     # The machinery behind them.
 
-    def _count_as_setup(self, seconds: float) -> None:
-        self._unreported_setup_s += seconds
+    def _splits_of(self, stage: str) -> list[str]:
+        started = perf_counter()
+        self._resolve()  # A backend that cannot run says so before the data is indexed.
+        self._count_as_setup(perf_counter() - started)
+        return splits_of(stage, self.find_splits()) or [stage]
+
+    def _require_split(self, split: str) -> None:
+        if split not in self.find_splits() and not self.add_split(split):
+            found = ", ".join(self.splits)
+            raise DataError(f"The source has no {split} split (it has: {found}). {self.missing_split_hint(split)}")
+        if len(self.make_task(split)) == 0:
+            raise DataError(f"The {split} split has no samples.")
 
     def _plan(self, split: str) -> Plan:
         trainer = self._running_trainer()
         ranks = find_ranks(trainer)
         training = split == "train"
-        return Plan(
+        plan = Plan(
             self.make_order(split),
             self.make_batcher(split),
-            Deal(ranks.world_size, training, training and self.drop_last),
+            Deal(ranks.world_size, training, self.drops_last(split)),
             ranks.rank,
             self._resolved_seed(),
             frozen=training and getattr(trainer, "overfit_batches", 0) > 0,
+            size=len(self.make_task(split)),
         )
+        if plan != self._plans.get(split):  # An equal one knows its epochs already.
+            self._plans[split] = plan
+        return self._plans[split]
 
     def _describe(self, splits: list[str]) -> dict[str, Any]:
         description: dict[str, Any] = {"seed": self._resolved_seed()}
         for split in splits:
-            plan, size = self._plan(split), len(self.make_task(split))
+            size = len(self.make_task(split))
             description[f"{split} dataset"] = f"{size} samples with fingerprint {self.fingerprint_of(split)}"
-            description[f"{split} global batch"] = plan.batcher.batch_size * plan.deal.world_size
+            description |= experiment.describe_plan(split, self._plan(split))
         if "train" in splits:
             description |= {"shuffle": self.shuffle, "drop_last": self.drop_last} | self.describe_experiment()
         return description
 
+    def _draw_of(self, epoch: int) -> dict[str, str | None]:
+        plan = self._plan("train")
+        return {_DRAW: plan.fingerprint(epoch)} if plan.is_live else {}
+
+    def _loaders(self, stage: str) -> Loader | list[Loader]:
+        loaders = [self._loader(split) for split in self._splits_of(stage)]
+        return loaders if len(loaders) > 1 else loaders[0]
+
     def _loader(self, split: str) -> Loader:
+        trainer = self._running_trainer()
+        reloads = getattr(trainer, "reload_dataloaders_every_n_epochs", 0) > 0
         if split in self._feeds and self._variants[split] != self.changeable_options():
             self._feeds.pop(split).close()
-        self._feed(split)
-        plan = self._plan(split)
-        samples, batch_size, ranks = plan.samples(0), plan.batcher.batch_size, plan.deal.world_size
-        if plan.steps(0) == 0:
-            raise ConfigError(
-                f"drop_last=True leaves no batch: the {split} split has {samples} samples, and batch_size="
-                f"{batch_size} on {ranks} rank(s) needs {batch_size * ranks}."
-            )
-        if not plan.training and plan.rank == 0 and (fillers := plan.padding(0)):
-            warnings.warn(
-                f"The {samples} {split} samples cannot give each of {ranks} ranks a batch at every step, "
-                f"so {fillers} filler batch(es) repeat a sample. They have weight 0 in self.log, but "
-                "torchmetrics counts them unless the step checks `batch.filler`.",
-                FastloadWarning,
-                stacklevel=3,
-            )
-        return Loader(
-            self.make_task(split),
-            plan,
-            partial(self._feed, split),
-            self._locate,
-            self._passes.setdefault(split, Passes()),
-        )
+        if self._feed(split).has_served and reloads and self._stamps[split] is not None:
+            self._stamps[split] = object()  # A reload is there to pick up changes, also those that no stamp shows.
+            self._data_changed()
+        if split == "train" and self.seed is None and split not in self._passes:
+            experiment.mention_torchs_seed()
+        plan, passes = self._plan(split), self._passes.setdefault(split, Passes())
+        loader = Loader(self.make_task(split), plan, partial(self._feed, split), partial(self._locate, split), passes)
+        epoch = passes.next_epoch if trainer is None else trainer.current_epoch * reloads
+        if reloads:
+            loader.set_epoch(epoch)  # Lightning asks for the length before it names the epoch.
+        plan.redraw_from(epoch)
+        experiment.check_steps(split, plan, epoch)
+        self._counted[split] = plan.steps(epoch)
+        return loader
 
     def _feed(self, split: str) -> Feed:
         if split in self._feeds:
             return self._feeds[split]
-        started, earlier_s = perf_counter(), self._unreported_setup_s
+        started, earlier_s = perf_counter(), sum(self._unreported_setup_s)
         name, settings = self._resolve()
-        if split not in self.find_splits() and not self.add_split(split):
-            found = ", ".join(self.find_splits())
-            raise DataError(f"The source has no {split} split (it has: {found}). {self.missing_split_hint(split)}")
-        task = self.make_task(split)
-        if len(task) == 0:
-            raise DataError(f"The {split} split has no samples.")
-        backend = registry.load_backend(self.kind, name)(task, settings)
+        self._require_split(split)
+        backend = registry.load_backend(self.kind, name)(self.make_task(split), settings)
         trainer = self._running_trainer()
-        recurring = split in ("train", "val") and (trainer is None or trainer.state.fn == "fit")
+        recurring = stage_of(split) in ("train", "val") and (trainer is None or trainer.state.fn == "fit")
         feed = Feed(name, backend, self.skip_ledger(split), recurring)
         feed.telemetry.advice = self.advice
         try:
@@ -219,7 +253,8 @@ class BaseDataModule(CommonOptions, DataKind):
             feed.close()
             raise
         feed.telemetry.setup_s = perf_counter() - started + earlier_s
-        self._feeds[split], self._unreported_setup_s = feed, 0.0
+        self._unreported_setup_s.clear()
+        self._feeds[split], self._stamps[split] = feed, self.stamp_of(split)
         self._variants[split] = self.changeable_options()
         return feed
 
@@ -233,17 +268,59 @@ class BaseDataModule(CommonOptions, DataKind):
             needs_gpu = backend.needs_gpu and not (backend.runs_on_any_device and self.device is not None)
             device = self._find_device(name if needs_gpu else None)
             self.resolved_backend, self._settings = name, self._make_settings(device, self.makes_own_batches())
+            self._started_in = os.getpid()
         return self.resolved_backend, self._settings
 
     def _close_feeds(self) -> None:
         while self._feeds:
             self._feeds.popitem()[1].close()
 
-    def _locate(self, loader: Loader) -> tuple[int, int, float] | None:
+    def _stop(self) -> None:
+        settings, self._settings, self._plans = self._settings, None, {}
+        try:
+            self._close_feeds()
+        finally:
+            if settings is not None:
+                settings.close()
+
+    def _data_changed(self) -> None:
+        """Forget what was derived from the user's data."""
+
+    def _locate(self, split: str, loader: Loader) -> tuple[int, int, float] | None:
+        """Begins a pass."""
         trainer = self._running_trainer()
         if trainer is None and is_distributed() and loader.plan.deal.world_size == 1:
             raise ConfigError(
                 "This loader was made before the process group, so every rank would see all samples. Pass the "
                 "DataModule itself as Trainer.fit(model, datamodule=...), or make the loader after the group."
             )
-        return None if trainer is None else self._cursor.locate(trainer, loader)
+        self._follow_changes(split, loader)
+        position, plan = None if trainer is None else self._cursor.locate(trainer, loader), loader.plan
+        plan.redraw_from(0 if position is None else position[0])
+        if position is None:
+            return None
+        epoch, _, limit = position
+        if plan.is_live and is_distributed():
+            experiment.check_draws_agree(split, plan, epoch)
+        if limit == self._counted[split] != plan.steps(epoch):
+            experiment.mention_other_length(split, self._counted[split], plan.steps(epoch))
+        if plan.training:
+            saved, self._saved_draw = self._saved_draw, None
+            if saved is not None and saved[0] == epoch and saved[1] != plan.fingerprint(epoch):
+                experiment.mention_inexact_resume([f"what the sampler draws in epoch {epoch}"])
+        return position
+
+    def _follow_changes(self, split: str, loader: Loader) -> None:
+        feed = self._feed(split)
+        if self._stamps[split] is None:
+            return
+        if self._stamps[split] != self.stamp_of(split):
+            self._require_split(split)
+            try:
+                feed.restart(self.make_task(split))
+            except BaseException:
+                self._feeds.pop(split).close()
+                raise
+            self._stamps[split] = self.stamp_of(split)
+        if loader.plan.size != len(task := self.make_task(split)):
+            loader.dataset, loader.plan = task, self._plan(split)

@@ -9,6 +9,11 @@ from lightning.pytorch import Trainer
 
 from lightning_fastload.core.errors import DataError
 
+_SAMPLER_HINT = (
+    " A sampler must draw alike on all of them: from the global generators, which we seed, or from one of its own "
+    "with the same seed everywhere."
+)
+
 
 class Ranks(NamedTuple):
     rank: int = 0
@@ -48,9 +53,14 @@ def check_ranks_agree(description: Mapping[str, Any]) -> None:
             if first.get(name) != theirs.get(name)
         ]
         if differing:
+            drawn = any(
+                name.endswith("sampler") and first.get(name) != theirs.get(name) for name in {**first, **theirs}
+            )
             raise DataError(
                 f"The ranks disagree about the experiment: {'; '.join(differing)}. Every rank needs the same data, "
                 "options and seed (pass seed= if the global seed differs by rank); the plan gives each its own share."
+                + _SAMPLER_HINT
+                * drawn
             )
 
 

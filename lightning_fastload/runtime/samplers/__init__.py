@@ -1,0 +1,1 @@
+"""Users' own samplers and batch samplers, as orders of the plan."""
