@@ -22,6 +22,8 @@ class DatasetTask:
     """Runs once in each worker, before its first batch. As in a DataLoader, it does not run without workers."""
     batched: bool = True
     """False is a DataLoader's `batch_size=None`: each planned batch has one sample, which is not stacked."""
+    indexed_by_batch: bool = False
+    """With `batched=False`: the Dataset is indexed once, with the list of a planned batch's indices."""
     _entered: bool = field(default=False, init=False)
 
     def __len__(self) -> int:
@@ -35,10 +37,14 @@ class DatasetTask:
             self._enter_worker(*job.worker)
         samples = []
         with self.seeds.borrowed():
-            for index, key in zip(planned.ids.tolist(), planned.keys.tolist(), strict=True):
-                job.working_on(index)
-                self.seeds.seed(key)
-                samples.append(self.dataset[index])
+            if self.indexed_by_batch:
+                self.seeds.seed(int(planned.keys[0]))
+                samples.append(self.dataset[planned.ids.tolist()])
+            else:
+                for index, key in zip(planned.ids.tolist(), planned.keys.tolist(), strict=True):
+                    job.working_on(index)
+                    self.seeds.seed(key)
+                    samples.append(self.dataset[index])
             job.lap("read")
             job.working_on(NO_SAMPLE)
             self.seeds.seed(planned.key)

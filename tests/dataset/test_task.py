@@ -3,7 +3,7 @@ from contextlib import closing
 import numpy as np
 import pytest
 import torch
-from torch.utils.data import DataLoader, get_worker_info
+from torch.utils.data import BatchSampler, DataLoader, get_worker_info
 
 from lightning_fastload.core.batchers import FixedSize
 from lightning_fastload.core.orders import Sequential
@@ -26,6 +26,14 @@ def test_samples_that_are_not_batched_are_converted_as_in_a_dataloader(collate_f
     samples = [{"x": np.arange(length), "label": length} for length in (2, 3)]
     expected = list(DataLoader(samples, batch_size=None, collate_fn=collate_fn))
     torch.testing.assert_close(run(DatasetTask(samples, collate_fn, batched=False)), expected)
+
+
+def test_a_dataset_can_be_indexed_with_whole_batches():
+    table = np.arange(10).reshape(5, 2)
+    expected = list(DataLoader(table, batch_size=None, sampler=BatchSampler(range(5), 2, drop_last=False)))
+    torch.testing.assert_close(
+        run(DatasetTask(table, None, batched=False, indexed_by_batch=True), batch_size=2), expected
+    )
 
 
 class Initialised:
