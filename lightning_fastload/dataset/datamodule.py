@@ -88,7 +88,7 @@ class DatasetDataModule(SamplingDataModule):
         self.val_split = None if val_split is None else check_number("val_split", val_split, 0, 1, exclusive=True)
         if val_split is not None and ("train" not in sources or "val" in sources):
             raise ConfigError(f"val_split={val_split} needs a source with a train split and no val split.")
-        if "train" not in sources and self.own_sampler("train"):
+        if "train" not in sources and super().own_sampler("train"):
             raise ConfigError("sampler and batch_sampler are for the train split. Give other splits a DataLoader.")
         self._readings = readings
         self._limits_rows = "batch_size" in given

@@ -63,7 +63,7 @@ class Reading:
             self.collate_fn,
             worker_init_fn=self.worker_init_fn,
             batched=self.batched,
-            **({"indexed_by_batch": True} if not self.batched and self.batch_sampler is not None else {}),
+            indexed_by_batch=not self.batched and self.batch_sampler is not None,
         )
 
     def in_batches_of(self, split: str, batch_size: int | None) -> "Reading":
