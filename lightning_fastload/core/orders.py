@@ -12,6 +12,18 @@ from lightning_fastload.core.keys import keys_at, permutation, uniforms
 
 Ids = NDArray[np.int64]
 
+_LAPS = 1 << 32
+
+
+def lap_epoch(epoch: int, lap: int) -> int:
+    """The number of a further pass within an epoch, as when a loader is cycled. No run reaches it by counting."""
+    return (epoch + 1) * _LAPS + lap if lap else epoch
+
+
+def epoch_and_lap(number: int) -> tuple[int, int]:
+    """Undoes `lap_epoch`."""
+    return (number // _LAPS - 1, number % _LAPS) if number >= _LAPS else (number, 0)
+
 
 class Arrangement(NamedTuple):
     """One epoch of an order."""

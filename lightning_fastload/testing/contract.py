@@ -15,6 +15,7 @@ from lightning.pytorch.callbacks import ModelCheckpoint
 
 from lightning_fastload.core.registry import load_backend
 from lightning_fastload.runtime.lightning.datamodule import BaseDataModule
+from lightning_fastload.runtime.lightning.sampling import SamplingDataModule
 from lightning_fastload.runtime.loader import Loader
 from lightning_fastload.testing.trainers import Recorder, quiet_trainer
 
@@ -118,6 +119,15 @@ class LoaderContract:
     def test_drop_last_gives_equal_batches(self, make: Make) -> None:
         loader = make(drop_last=True).train_dataloader()
         assert [len(ids) for ids in _epoch_of(loader, 0, self.ids)] == [4] * (len(loader.dataset) // 4)
+
+    def test_a_batch_sampler_decides_the_batches(self, make: Make) -> None:
+        data = make(num_workers=0, shuffle=False)
+        if not isinstance(data, SamplingDataModule):
+            pytest.skip(f"{type(data).__name__} takes no sampler")
+        in_order = [each for ids in _epoch_of(data.train_dataloader(), 0, self.ids) for each in ids]
+        data.batch_sampler = batches = [[12, 3], [7], [0, 5, 5, 9, 1, 11]]
+        expected = [[in_order[index] for index in batch] for batch in batches]
+        assert _epoch_of(data.train_dataloader(), 0, self.ids) == expected
 
     def test_a_kept_batch_stays_intact(self, make: Make) -> None:
         data = make()

@@ -12,7 +12,7 @@ import xxhash
 from lightning_fastload.core.batchers import Cut, Deal
 from lightning_fastload.core.errors import ConfigError, FastloadWarning
 from lightning_fastload.core.keys import derive_key
-from lightning_fastload.core.orders import Arrangement, Ids
+from lightning_fastload.core.orders import Arrangement, Ids, epoch_and_lap, lap_epoch
 from lightning_fastload.runtime.samplers import indices, shards
 from lightning_fastload.runtime.samplers.snapshot import Snapshot
 from lightning_fastload.runtime.seeding import GlobalSeeds
@@ -63,14 +63,16 @@ class Replayed:
             warnings.warn(f"{mismatch} They share all samples, not one shard.", FastloadWarning, stacklevel=2)
         self._seeds = GlobalSeeds()
         self._origin: Snapshot | None = None
-        self._before: dict[int, Snapshot] = {}  # The copy's state before some epochs.
+        self._after: dict[int, Snapshot] = {}  # The copy's state after the latest passes.
 
     def arrange(self, key: int, epoch: int) -> Arrangement:
-        name = self.name if epoch == 0 else f"{self.name}, in epoch {epoch},"
+        counted = epoch_and_lap(epoch)[0]
+        name = f"{self.name}, in epoch {counted}," if counted else self.name
         with self._seeds.borrowed():
             sampler = self._ready_for(epoch)
             items = self._one_pass(name, sampler, epoch)
-        self._before = {epoch: self._before[epoch], epoch + 1: self._snapshot(sampler)}
+        self._after = {each: state for each, state in self._after.items() if each in (_previous(epoch), counted)}
+        self._after[epoch] = self._snapshot(sampler)
         ends = indices.batch_ends(name, items) if self.setting.batched else None
         ids = indices.checked_ids(name, items if ends is None else indices.flattened(items), self.setting.size)
         if ends is not None:
@@ -91,20 +93,23 @@ class Replayed:
     def _ready_for(self, epoch: int) -> Any:
         """A copy that has been through the epochs before, and has been told of this one."""
         origin = self._snapshot(self.sampler)
-        if origin != self._origin or epoch < min(self._before):
-            self._origin, self._before = origin, {0: origin}
-        first = max(known for known in self._before if known <= epoch)
-        sampler, remembers = self._before[first].copy(), True
+        if origin != self._origin:
+            self._origin, self._after = origin, {}
+        missing, known = [], _previous(epoch)
+        while known >= 0 and known not in self._after:
+            missing.append(known)
+            known = _previous(known)
+        sampler, remembers = self._after.get(known, origin).copy(), True
         if not self.keeps_share:
             shards.unshard(sampler, self.setting.size)
-        for earlier in range(first, epoch):
+        for earlier in reversed(missing):
             self._set_epoch(sampler, earlier)
             if remembers:  # Most samplers keep nothing from a pass, and need not make the others.
                 state = self._snapshot(sampler)
                 self._one_pass(self.name, sampler, earlier)
                 remembers = self._snapshot(sampler) != state
-        if first < epoch:
-            self._before[epoch] = self._snapshot(sampler)
+        if missing:
+            self._after[missing[0]] = self._snapshot(sampler)
         self._set_epoch(sampler, epoch)
         return sampler
 
@@ -112,7 +117,7 @@ class Replayed:
         self._seeds.seed(derive_key(self.setting.seed, epoch, "set_epoch"))
         for layer in shards.layers(sampler):
             if callable(getattr(layer, "set_epoch", None)):
-                layer.set_epoch(epoch)
+                layer.set_epoch(epoch_and_lap(epoch)[0])
 
     def _one_pass(self, name: str, sampler: Any, epoch: int) -> list[Any]:
         key = derive_key(self.setting.seed, epoch, "sampler")
@@ -150,6 +155,12 @@ class AsSampled:
         assert arrangement.ends is not None
         bounds = [0, *arrangement.ends.tolist()]
         return Cut(len(bounds) - 1, lambda batch: np.arange(bounds[batch], bounds[batch + 1]))
+
+
+def _previous(number: int) -> int:
+    """The pass before another. Before the first it is -1."""
+    epoch, lap = epoch_and_lap(number)
+    return lap_epoch(epoch, lap - 1) if lap else epoch - 1
 
 
 def _on_every_rank(ids: Ids, ends: Ids | None, ranks: int) -> Arrangement:
