@@ -53,8 +53,8 @@ class TimmTraining(ImageClassifier):
         if self.ema is not None:
             self.ema.update(self.network, step=self.global_step)
 
-    def validation_step(self, batch, batch_idx):
-        super().validation_step(batch, batch_idx)
+    def validation_step(self, batch, batch_idx, dataloader_idx=0):
+        super().validation_step(batch, batch_idx, dataloader_idx)
         if self.ema is not None:
             self.evaluate(self.ema(batch.images), batch.targets, "val_ema")
 

@@ -58,6 +58,7 @@ class DatasetDataModule(SamplingDataModule):
 
     kind = "dataset"
     advice = ADVICE
+    data_options = (*SamplingDataModule.data_options, "source")
 
     def __init__(
         self,

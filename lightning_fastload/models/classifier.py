@@ -11,6 +11,9 @@ from torch import Tensor
 
 from lightning_fastload.core.checks import check_choice
 from lightning_fastload.core.errors import ConfigError
+from lightning_fastload.models.sync_batchnorm import TimmSyncBatchNorm
+from lightning_fastload.runtime.lightning import internals
+from lightning_fastload.runtime.lightning.plain import builtin_containers
 
 
 class ImageClassifier(LightningModule):
@@ -39,12 +42,16 @@ class ImageClassifier(LightningModule):
         model_options: dict[str, Any] | None = None,
     ) -> None:
         super().__init__()
+        model_options = builtin_containers(model_options)  # Hydra's would not load under `weights_only=True`.
         self.save_hyperparameters()
         if num_classes < 1:
             raise ConfigError("The data has no classes. Use one folder per class, or give a checkpoint with its own.")
         self.target_kind = check_choice("target_kind", target_kind, ("class", "multilabel", "regression"))
         self.lr, self.weight_decay, self.label_smoothing = lr, weight_decay, label_smoothing
         self.network = timm.create_model(model, pretrained=pretrained, num_classes=num_classes, **(model_options or {}))
+
+    def setup(self, stage: str) -> None:
+        internals.replace_batchnorm_converter(self.trainer, TimmSyncBatchNorm())
 
     def forward(self, images: Tensor) -> Tensor:
         return self.network(images)
@@ -55,13 +62,13 @@ class ImageClassifier(LightningModule):
         self.log("train_loss", loss, prog_bar=True)
         return loss
 
-    def validation_step(self, batch: Any, batch_idx: int) -> None:
+    def validation_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> None:
         self.evaluate(self(batch[0]), batch[1], "val")
 
-    def test_step(self, batch: Any, batch_idx: int) -> None:
+    def test_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> None:
         self.evaluate(self(batch[0]), batch[1], "test")
 
-    def predict_step(self, batch: Any, batch_idx: int) -> Tensor:
+    def predict_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> Tensor:
         return self(batch[0])
 
     def evaluate(self, outputs: Tensor, targets: Tensor, prefix: str) -> None:

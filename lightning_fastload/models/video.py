@@ -9,6 +9,7 @@ from torchmetrics.utilities import dim_zero_cat
 
 from lightning_fastload.core.errors import ConfigError
 from lightning_fastload.models.classifier import ImageClassifier
+from lightning_fastload.runtime.lightning.plain import builtin_containers
 from lightning_fastload.video.batch import VideoBatch
 
 
@@ -48,6 +49,7 @@ class VideoClassifier(ImageClassifier):
     """
 
     def __init__(self, num_classes: int, *, model_options: dict[str, Any] | None = None, **options: Any) -> None:
+        model_options = builtin_containers(model_options)
         for_pairs = {"in_chans": 6} | (model_options or {})
         if for_pairs["in_chans"] != 6:
             raise ConfigError("model_options cannot change in_chans: a frame and its change make 6 channels.")
@@ -60,15 +62,19 @@ class VideoClassifier(ImageClassifier):
         pairs = torch.cat([frames[:, : changes.shape[1]], changes], dim=2)
         return self.network(pairs.flatten(0, 1)).unflatten(0, pairs.shape[:2]).mean(1)
 
-    def validation_step(self, batch: VideoBatch, batch_idx: int) -> None:
-        self._evaluate_videos(batch, "val")
+    def validation_step(self, batch: VideoBatch, batch_idx: int, dataloader_idx: int = 0) -> None:
+        self._evaluate_videos(batch, "val", dataloader_idx)
 
-    def test_step(self, batch: VideoBatch, batch_idx: int) -> None:
-        self._evaluate_videos(batch, "test")
+    def test_step(self, batch: VideoBatch, batch_idx: int, dataloader_idx: int = 0) -> None:
+        self._evaluate_videos(batch, "test", dataloader_idx)
 
-    def _evaluate_videos(self, batch: VideoBatch, prefix: str) -> None:
+    def _evaluate_videos(self, batch: VideoBatch, prefix: str, dataloader_idx: int) -> None:
         logits = self(batch.clips)
         self.evaluate(logits, batch.targets, prefix)
         if self.target_kind == "class":
-            self.video_accuracy.update(logits, batch.targets, batch.ids)
-            self.log(f"{prefix}_video_accuracy", self.video_accuracy, prog_bar=True)
+            name = f"video_accuracy_{dataloader_idx}" if dataloader_idx else "video_accuracy"
+            if not hasattr(self, name):  # Each evaluation set has ids of its own.
+                self.add_module(name, VideoAccuracy().to(self.device))
+            accuracy = getattr(self, name)
+            accuracy.update(logits, batch.targets, batch.ids)
+            self.log(f"{prefix}_video_accuracy", accuracy, prog_bar=True, metric_attribute=name)

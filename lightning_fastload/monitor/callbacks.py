@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from lightning.pytorch import Callback, LightningModule, Trainer
+from lightning.pytorch import LightningModule, Trainer
 
 from lightning_fastload.core.errors import ConfigError
 from lightning_fastload.monitor.capture.trainer_passes import TrainerPasses
@@ -15,6 +15,7 @@ from lightning_fastload.monitor.measure.events import TIMELINE_STEPS
 from lightning_fastload.monitor.measure.figures import LOADER, OVERLAP, in_groups
 from lightning_fastload.monitor.measure.stats import PassStats
 from lightning_fastload.monitor.output.terminal import print_summaries
+from lightning_fastload.runtime.lightning.packages import Callback
 from lightning_fastload.runtime.lightning.ranks import gather, is_distributed
 
 

@@ -12,6 +12,8 @@ from lightning_fastload.core.spans import Telemetry
 from lightning_fastload.runtime.feed import Delivery, Feed, Position
 from lightning_fastload.runtime.state import FORMAT_VERSION, check_state_version
 
+_EPOCHS_FOR_LAPS = 1 << 16
+
 
 @dataclass
 class Passes:
@@ -42,8 +44,6 @@ class Loader:
         self.dataset = dataset
         self.plan = plan
         self.latest: Delivery | None = None
-        # Lightning looks for `set_epoch` here. A `sampler` attribute would make `overfit_batches` rebuild the loader.
-        self.batch_sampler = SimpleNamespace(sampler=SimpleNamespace(set_epoch=self.set_epoch))
         self._feed = feed
         self._locate = locate
         self._passes = passes
@@ -51,6 +51,16 @@ class Loader:
         self._epoch_is_set = False
         self._step = 0
         self._resuming = False
+        self._lap: int | None = None
+        """How often a Trainer has started the loader over within its epoch. None unless a Trainer set the epoch."""
+
+    @property
+    def batch_sampler(self) -> SimpleNamespace:
+        """Where Lightning looks for `set_epoch`, and DeepSpeed for the batch size."""
+        # A `sampler` attribute would make `overfit_batches` rebuild the loader.
+        return SimpleNamespace(
+            sampler=SimpleNamespace(set_epoch=self._begin_trainers_epoch), batch_size=self.batch_size
+        )
 
     @property
     def batch_size(self) -> int:
@@ -75,34 +85,50 @@ class Loader:
 
     def set_epoch(self, epoch: int) -> None:
         if check_int("epoch", epoch, 0) != self._epoch:
-            self._epoch, self._step = epoch, 0
+            self._epoch, self._step, self._lap = epoch, 0, None
+        elif not self._resuming:
+            self._lap = None
         self._epoch_is_set = True
 
     def __iter__(self) -> Iterator[Any]:
         # A generator, because Lightning calls iter() early and more than once: the position is read at the first next.
-        epoch, start, limit = self._locate(self) or self._own_position()
-        self._epoch, self._resuming = epoch, False
+        if located := self._locate(self):
+            self._epoch, self._lap = located[0], None
+        epoch, start, limit = located or self._own_position()
+        self._resuming = False
         self._feed().skips.begin(epoch, -(-self.plan.samples(epoch) // self.plan.deal.world_size))
         for step in range(start, self.plan.steps(epoch)):
             yield self._take(epoch, step, limit if step < limit else math.inf)
 
     def state_dict(self) -> dict[str, int]:
         """The position after the latest batch. Under a Trainer, the DataModule's state takes precedence."""
-        return {"version": FORMAT_VERSION, "epoch": self._epoch, "step": self._step}
+        lap = {"lap": self._lap} if self._lap else {}
+        return {"version": FORMAT_VERSION, "epoch": self._epoch, "step": self._step} | lap
 
     def load_state_dict(self, state: Mapping[str, int]) -> None:
         """Make the next pass continue where `state_dict` was called."""
         check_state_version(state)
         self._epoch, self._step, self._resuming = state["epoch"], state["step"], True
+        self._lap = state.get("lap")
+
+    def _begin_trainers_epoch(self, epoch: int) -> None:
+        self.set_epoch(epoch)
+        self._lap, self._step = self._lap or 0, self._step if self._resuming else 0
 
     def _coming_epoch(self) -> int:
         return self._epoch if self._epoch_is_set or self._resuming else self._passes.next_epoch
 
     def _own_position(self) -> tuple[int, int, float]:
-        epoch = self._coming_epoch()
+        self._epoch = self._coming_epoch()
         if not self._epoch_is_set:
-            self._passes.next_epoch = epoch + (self.plan.deal.world_size == 1)
-        return epoch, self._step if self._resuming else 0, math.inf
+            self._passes.next_epoch = self._epoch + (self.plan.deal.world_size == 1)
+        elif self._lap is not None and not self._resuming and self._step >= self.plan.steps(self._planned_epoch()):
+            self._lap += 1  # A CombinedLoader cycles its shorter loaders.
+        return self._planned_epoch(), self._step if self._resuming else 0, math.inf
+
+    def _planned_epoch(self) -> int:
+        """Further laps take epochs that no run reaches, and in a row, so that one prefetches the next."""
+        return (self._epoch + 1) * _EPOCHS_FOR_LAPS + self._lap if self._lap else self._epoch
 
     def _take(self, epoch: int, step: int, limit: float) -> Any:
         feed, position = self._feed(), Position(self.plan, self.plan.canonical_epoch(epoch), step, limit)

@@ -38,6 +38,7 @@ class VisionDataModule(SamplingDataModule):
     """
 
     sample_column = "path"
+    option_libraries = ("torchvision.transforms.v2", "torchvision.transforms", "torchvision.tv_tensors")
     suffixes: ClassVar[Collection[str]]
     """Of the files that are samples."""
     recipe_hint: ClassVar[str] = ""

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
-from lightning.pytorch.profilers import PassThroughProfiler
+from lightning_fastload.runtime.lightning.packages import IDLE_PROFILERS
 
 Handler = Callable[[], None]
 
@@ -29,7 +29,7 @@ class ProfilerListener:
         self.on_next_action: Handler | None = None
         """Called before the next action of any kind begins, until it is cleared."""
         self._on_start, self._on_stop = on_start, on_stop
-        self._is_idle = type(profiler) is PassThroughProfiler
+        self._is_idle = type(profiler) in IDLE_PROFILERS
         # A step has some thirty actions, of which a few matter. This table keeps the others cheap.
         self._actions: dict[str, _Action | None] = {}
 

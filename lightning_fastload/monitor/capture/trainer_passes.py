@@ -6,13 +6,13 @@ from time import perf_counter
 from typing import Any
 
 from lightning.pytorch import Trainer
-from lightning.pytorch.callbacks import GradientAccumulationScheduler
 
 from lightning_fastload.monitor.capture.interception import MethodWrapper, ProfilerListener, ProfilerStandIn
 from lightning_fastload.monitor.capture.pass_timer import AcrossPasses, PassTimer
 from lightning_fastload.monitor.capture.trainer_turns import TrainerTurns
 from lightning_fastload.monitor.measure.stats import PassStats
 from lightning_fastload.runtime.lightning import internals
+from lightning_fastload.runtime.lightning.packages import package_of
 
 _EVALUATIONS = {"on_validation_model_eval": "val", "on_test_model_eval": "test", "on_predict_model_eval": "predict"}
 
@@ -20,8 +20,8 @@ _EVALUATIONS = {"on_validation_model_eval": "val", "on_test_model_eval": "test",
 class TrainerPasses:
     """Attaches itself to `trainer` until it is closed.
 
-    Lightning makes a loader's iterator outside any profiled action, and that is when a DataLoader starts its workers.
-    So the time of this *opening* is taken as the gap between the actions on either side.
+    A DataLoader starts its workers when its iterator is made. Only some versions of Lightning have a profiled action
+    for this *opening*, and only for the first. Otherwise it is taken as the gap between the actions on either side.
 
     Args:
         joins_epochs: Whether a training pass goes on through the following epochs, until it is finished.
@@ -41,7 +41,9 @@ class TrainerPasses:
 
         on_start = self.turns.on_start | {"run_training_epoch": self._begin_epoch}
         on_stop = self.turns.on_stop | {"on_validation_model_zero_grad": self._begin_gap}
-        schedules = any(isinstance(each, GradientAccumulationScheduler) for each in trainer.callbacks)  # type: ignore[attr-defined]
+        on_start["setup_train_dataloader"], on_stop["setup_train_dataloader"] = self._begin_gap, self._end_opening
+        scheduler = package_of(trainer).callbacks.GradientAccumulationScheduler
+        schedules = any(isinstance(each, scheduler) for each in trainer.callbacks)  # type: ignore[attr-defined]
         if trainer.accumulate_grad_batches > 1 or schedules:  # Validation may then begin without that hook.
             on_stop["on_train_batch_end"] = self._begin_gap
         for action, stage in _EVALUATIONS.items():

@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 from lightning.pytorch import Trainer
+from lightning.pytorch.plugins import TorchSyncBatchNorm
 
 
 def active_loaders(trainer: Trainer) -> list[Any]:
@@ -30,7 +31,40 @@ def batch_limit(trainer: Trainer, loader: object) -> float:
     combined = None if loop is None else loop._combined_loader
     if combined is None or combined.limits is None:
         return float("inf")
+    if trainer.training and len(combined.flattened) > 1:  # They make each batch together, and short ones start over.
+        return min(combined.limits) if combined._mode == "min_size" else max(combined.limits)
     return next(limit for each, limit in zip(combined.flattened, combined.limits, strict=True) if each is loader)
+
+
+def mend_saved_progress(checkpoint: dict[str, Any]) -> None:
+    """Lightning tells from the counts in a checkpoint at which point of its loops that was saved."""
+    loop = checkpoint.get("loops", {}).get("fit_loop", {})
+    if "epoch_loop.batch_progress" not in loop:
+        return
+    batches, epochs = loop["epoch_loop.batch_progress"], loop["epoch_progress"]
+    # The totals may still count a step that an earlier run left unfinished. The counts of the epoch never do.
+    total, current = batches["total"], batches["current"]
+    for name in ("ready", "started", "completed"):
+        total[name] = total["processed"] + current[name] - current["processed"]
+    # Saved as an epoch began, the batches are still the previous epoch's, which would end the new one at once.
+    if epochs["current"]["ready"] > epochs["current"]["started"]:
+        for counts in epochs.values():
+            counts["ready"] = counts["started"]
+        batches["current"], batches["is_last_batch"] = dict.fromkeys(current, 0), False
+        total.update(dict.fromkeys(total, total["processed"]))
+
+
+def forget_unfinished_step(trainer: Trainer) -> None:
+    """Lightning repeats such a step but keeps it in its totals, and would misread every later checkpoint."""
+    total: Any = trainer.fit_loop.epoch_loop.batch_progress.total
+    total.ready = total.started = total.processed
+
+
+def replace_batchnorm_converter(trainer: Trainer, converter: Any) -> None:
+    """Put `converter` in the place of the one that `sync_batchnorm=True` stands for. A user's own plugin stays."""
+    strategy: Any = trainer.strategy
+    if type(getattr(strategy, "_layer_sync", None)) is TorchSyncBatchNorm:
+        strategy._layer_sync = converter
 
 
 def set_logging_weight(trainer: Trainer, weight: int) -> None:

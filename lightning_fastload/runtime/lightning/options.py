@@ -4,16 +4,17 @@ import os
 from typing import Literal
 
 import torch
-from lightning.pytorch import LightningDataModule, Trainer
+from lightning.pytorch import Trainer
 
 from lightning_fastload.core.checks import check_flag, check_int, check_number
 from lightning_fastload.runtime.device import placement
 from lightning_fastload.runtime.host import limits
+from lightning_fastload.runtime.lightning.hyperparameters import Hyperparameters
 from lightning_fastload.runtime.lightning.ranks import find_ranks
 from lightning_fastload.runtime.settings import WORKER_TIMEOUT_S, Settings
 
 
-class CommonOptions(LightningDataModule):
+class CommonOptions(Hyperparameters):
     """The keywords of every DataModule.
 
     Args:

@@ -10,13 +10,14 @@ from typing import Any
 
 import numpy as np
 import torch
-from lightning.pytorch import Callback, LightningModule, Trainer
+from lightning.pytorch import LightningModule, Trainer
 
 from lightning_fastload.core.checks import check_int, check_number
 from lightning_fastload.core.errors import ConfigError
 from lightning_fastload.runtime.batch import Batch
 from lightning_fastload.runtime.lightning import internals
 from lightning_fastload.runtime.lightning.datamodule import BaseDataModule
+from lightning_fastload.runtime.lightning.packages import Callback
 from lightning_fastload.runtime.lightning.ranks import gather, is_distributed
 from lightning_fastload.runtime.loader import Loader
 

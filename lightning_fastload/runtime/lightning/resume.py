@@ -4,9 +4,10 @@ import weakref
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from lightning.pytorch import Trainer
+from lightning.pytorch import LightningModule, Trainer
 
 from lightning_fastload.runtime.lightning import internals
+from lightning_fastload.runtime.lightning.packages import Callback
 from lightning_fastload.runtime.loader import Loader
 
 
@@ -24,6 +25,17 @@ class _Anchor:
 
     def advanced_to(self, trained: int) -> "_Anchor":
         return _Anchor(self.epoch, self.step + trained - self.trained, trained)
+
+
+class StepCounts(Callback):
+    """Keeps Lightning's counts right when a checkpoint was saved at any moment, as SLURM's requeue saves one."""
+
+    def on_load_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]) -> None:
+        if trainer.state.fn == "fit":
+            internals.mend_saved_progress(checkpoint)
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        internals.forget_unfinished_step(trainer)
 
 
 class Cursor:

@@ -4,14 +4,18 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from lightning.pytorch import Callback, LightningModule, Trainer
+from lightning.pytorch import LightningModule, Trainer
 
 from lightning_fastload.runtime.lightning import internals
+from lightning_fastload.runtime.lightning.resume import StepCounts
 from lightning_fastload.runtime.loader import Loader
 
 
-class ExactLogging(Callback):
-    """Added by the DataModule, whose own hooks all run before Lightning resets the weight."""
+class ExactLogging(StepCounts):
+    """Added by the DataModule, whose own hooks all run before Lightning resets the weight.
+
+    It inherits the DataModule's other hooks, because each further callback would cost every step microseconds.
+    """
 
     def on_train_batch_start(self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int) -> None:
         if len(internals.active_loaders(trainer)) == 1:
