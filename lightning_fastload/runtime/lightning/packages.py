@@ -6,7 +6,7 @@ Whatever inherits from the classes here belongs to both.
 import logging
 import sys
 from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import lightning.pytorch as current
 import pytorch_lightning as older
@@ -15,6 +15,14 @@ from lightning_utilities.core import rank_zero
 # Each import sends the messages of both packages to its own logger. Users configure that of the one that they imported.
 _FIRST = next(name for name in list(sys.modules) if name in (current.__name__, older.__name__))
 rank_zero.log = logging.getLogger(f"{_FIRST}.utilities.rank_zero")
+
+if TYPE_CHECKING:  # To a type checker the twins' methods would conflict.
+
+    class _OlderDataModule: ...
+
+    class _OlderCallback: ...
+else:
+    _OlderDataModule, _OlderCallback = older.LightningDataModule, older.Callback
 
 TRAINERS = (current.Trainer, older.Trainer)
 MODULES = (current.LightningModule, older.LightningModule)
@@ -42,11 +50,11 @@ class _Untouched:
         return getattr(package.LightningDataModule, self._name).__get__(instance, owner)
 
 
-class DataModule(current.LightningDataModule, older.LightningDataModule):  # type: ignore[misc]
+class DataModule(current.LightningDataModule, _OlderDataModule):
     on_before_batch_transfer = _Untouched()
     transfer_batch_to_device = _Untouched()
     on_after_batch_transfer = _Untouched()
 
 
-class Callback(current.Callback, older.Callback):  # type: ignore[misc]
+class Callback(current.Callback, _OlderCallback):
     pass
