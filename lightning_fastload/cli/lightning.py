@@ -10,7 +10,7 @@ from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from lightning_fastload.cli.configs import plain_errors, with_readable_configs
 from lightning_fastload.core.splits import split_named
 
-_FROM_DATA_TO_MODEL = ("num_classes", "num_features", "num_nodes", "target_kind")
+_FROM_DATA_TO_MODEL = ("num_classes", "num_features", "num_nodes", "graph_types", "target_kind")
 
 
 class FastloadCLI(LightningCLI):

@@ -1,7 +1,7 @@
 """The options that every DataModule has, and what they come to in a run."""
 
 import os
-from typing import Literal
+from typing import ClassVar, Literal
 
 import torch
 from lightning.pytorch import Trainer
@@ -35,6 +35,9 @@ class CommonOptions(Hyperparameters):
         worker_timeout: Seconds that a worker may spend on one sample before the run stops. None waits forever.
     """
 
+    shuffles: ClassVar[tuple[str, ...]] = ()
+    """Named orders that `shuffle` may be beside True and False."""
+
     def __init__(
         self,
         *,
@@ -43,7 +46,7 @@ class CommonOptions(Hyperparameters):
         eval_batch_size: int | None = None,
         num_workers: int | Literal["auto"] = "auto",
         seed: int | None = None,
-        shuffle: bool = True,
+        shuffle: bool | Literal["shards"] = True,
         drop_last: bool = False,
         device: str | torch.device | None = None,
         prefetch_batches: int | None = None,
@@ -58,7 +61,8 @@ class CommonOptions(Hyperparameters):
         self.eval_batch_size = None if eval_batch_size is None else check_int("eval_batch_size", eval_batch_size, 1)
         self.num_workers = None if num_workers == "auto" else check_int('num_workers, unless "auto",', num_workers, 0)
         self.seed = None if seed is None else check_int("seed", seed, 0)
-        self.shuffle = check_flag("shuffle", shuffle)
+        named = isinstance(shuffle, str) and shuffle in self.shuffles
+        self.shuffle = shuffle if named else check_flag("shuffle", shuffle)
         self.drop_last = check_flag("drop_last", drop_last)
         self.device = None if device is None else placement.parse_device(device)
         self.prefetch_batches = None if prefetch_batches is None else check_int("prefetch_batches", prefetch_batches, 1)
