@@ -7,12 +7,11 @@ from types import SimpleNamespace
 from typing import Any
 
 from lightning_fastload.core.checks import check_int
+from lightning_fastload.core.orders import lap_epoch
 from lightning_fastload.core.plan import Plan
 from lightning_fastload.core.spans import Telemetry
 from lightning_fastload.runtime.feed import Delivery, Feed, Position
 from lightning_fastload.runtime.state import FORMAT_VERSION, check_state_version
-
-_EPOCHS_FOR_LAPS = 1 << 16
 
 
 @dataclass
@@ -127,8 +126,7 @@ class Loader:
         return self._planned_epoch(), self._step if self._resuming else 0, math.inf
 
     def _planned_epoch(self) -> int:
-        """Further laps take epochs that no run reaches, and in a row, so that one prefetches the next."""
-        return (self._epoch + 1) * _EPOCHS_FOR_LAPS + self._lap if self._lap else self._epoch
+        return lap_epoch(self._epoch, self._lap or 0)
 
     def _take(self, epoch: int, step: int, limit: float) -> Any:
         feed, position = self._feed(), Position(self.plan, self.plan.canonical_epoch(epoch), step, limit)

@@ -60,6 +60,15 @@ def forget_unfinished_step(trainer: Trainer) -> None:
     total.ready = total.started = total.processed
 
 
+def leave_finished_epoch(trainer: Trainer) -> None:
+    """Lightning goes on counting a finished epoch's batches if the checkpoint was its last and the next is longer."""
+    loop = trainer.fit_loop.epoch_loop
+    if loop.restarted_on_train_batch_end and loop.batch_progress.is_last_batch:
+        loop.batch_progress.reset_on_run()
+        loop.batch_progress.current.completed = -1  # The loop is about to count the saved batch as completed.
+        loop.val_loop.batch_progress.total.reset()
+
+
 def replace_batchnorm_converter(trainer: Trainer, converter: Any) -> None:
     """Put `converter` in the place of the one that `sync_batchnorm=True` stands for. A user's own plugin stays."""
     strategy: Any = trainer.strategy

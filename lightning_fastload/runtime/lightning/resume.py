@@ -36,6 +36,7 @@ class StepCounts(Callback):
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         internals.forget_unfinished_step(trainer)
+        internals.leave_finished_epoch(trainer)
 
 
 class Cursor:
