@@ -26,13 +26,6 @@ from lightning_fastload.runtime.lightning.sampling import OwnSampler, SamplingDa
 Numbers = Sequence[float] | np.ndarray
 
 
-class _Default(int):
-    """Unlike the same number from the caller, it gives way to a DataLoader's and to `max_tokens`."""
-
-
-_BATCH_SIZE = _Default(32)
-
-
 class DatasetDataModule(SamplingDataModule):
     """Runs map-style Datasets and DataLoaders on our plan and workers, with exact evaluation and resume.
 
@@ -44,12 +37,12 @@ class DatasetDataModule(SamplingDataModule):
             and "test_NAME" to one each.
         collate_fn: Makes a batch from a list of samples. By default torch's own.
         backend: "cpu" or "pytorch". "auto" is "cpu".
-        batch_size: Samples per step on each rank. With `max_tokens` it is a further limit, and only if it is given.
         sample_weights: One weight per training sample. Each epoch then draws in proportion, with replacement.
         repeats: How often in a row each drawn training sample is used. The epoch keeps its length.
         lengths: The length of each training sample, or a mapping from splits to such. Batches then hold samples of
             similar length.
-        max_tokens: The most that a batch's rows times its longest sample may come to.
+        max_tokens: The most that a batch's rows times its longest sample may come to. `batch_size` then limits the
+            rows only if it is given.
         val_split: The share of the train source that is held out for validation.
 
     Raises:
@@ -58,7 +51,7 @@ class DatasetDataModule(SamplingDataModule):
 
     kind = "dataset"
     advice = ADVICE
-    data_options = (*SamplingDataModule.data_options, "source")
+    data_options = (*SamplingDataModule.data_options, "source", "lengths")
 
     def __init__(
         self,
@@ -66,7 +59,6 @@ class DatasetDataModule(SamplingDataModule):
         collate_fn: Callable[[list[Any]], Any] | None = None,
         *,
         backend: str = "auto",
-        batch_size: int = _BATCH_SIZE,
         sample_weights: Numbers | None = None,
         repeats: int = 1,
         lengths: Numbers | Mapping[str, Numbers] | None = None,
@@ -77,12 +69,13 @@ class DatasetDataModule(SamplingDataModule):
         if collate_fn is not None and not callable(collate_fn):
             raise ConfigError(f"collate_fn must be callable, not {collate_fn!r}.")
         given = options | {"sample_weights": sample_weights, "collate_fn": collate_fn, "val_split": val_split}
-        given["batch_size"] = None if isinstance(batch_size, _Default) else check_int("batch_size", batch_size, 1)
         given = {name: value for name, value in given.items() if value is not None}
+        for name in given.keys() & {"batch_size", "eval_batch_size"}:
+            check_int(name, given[name], 1)
         sources = sources_by_split(source)
         measured = _lengths_by_split(lengths, sources, max_tokens)
         readings = {split: overridden(split, sources[split], given, split in measured) for split in sources}
-        options = {"batch_size": batch_size} | options | carried_over(sources, readings.get("train"), given)
+        options |= carried_over(sources, readings.get("train"), given)
         super().__init__(backend=backend, sample_weights=sample_weights, repeats=repeats, **options)
         self.lengths = lengths
         self.max_tokens = None if max_tokens is None else check_int("max_tokens", max_tokens, 1)
