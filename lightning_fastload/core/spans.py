@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 from time import perf_counter, thread_time
 from typing import Any, NamedTuple
 
+from lightning_fastload.core.clocks import family_cpu_s, own_queued_s
+
 PHASES = ("read", "decode", "augment", "sample", "gather", "collate", "copy")
 
 MAIN_LANE = "main"
@@ -24,6 +26,10 @@ class Span(NamedTuple):
     """Seconds spent in each of `PHASES`. Phases alternate per sample, so they have no interval of their own."""
     cpu_s: float | None = None
     """CPU time of the producing thread. Far less than `end - start` means that it was blocked or descheduled."""
+    queued_s: float | None = None
+    """How long that thread was ready to run and had no core. None where the system does not count that."""
+    helpers_s: float = 0.0
+    """CPU time meanwhile of the process's other threads, and of its children that ended."""
 
 
 class CopySpan(NamedTuple):
@@ -51,7 +57,7 @@ class PhaseTimer:
     """Splits a producer's time into phases: call `lap` at the end of each."""
 
     def __init__(self) -> None:
-        self._cpu_start = thread_time()
+        self._queued_start, self._family_start, self._cpu_start = own_queued_s(), family_cpu_s(), thread_time()
         self._start = self._last = perf_counter()
         self._phases: dict[str, float] = {}
 
@@ -61,7 +67,10 @@ class PhaseTimer:
         self._last = now
 
     def span(self, lane: str) -> Span:
-        return Span(lane, self._start, perf_counter(), self._phases, thread_time() - self._cpu_start)
+        end, cpu_s = perf_counter(), thread_time() - self._cpu_start
+        queued_s = None if self._queued_start is None else (own_queued_s() or 0.0) - self._queued_start
+        helpers_s = max(family_cpu_s() - self._family_start - cpu_s, 0.0)
+        return Span(lane, self._start, end, self._phases, cpu_s, queued_s, helpers_s)
 
 
 @dataclass

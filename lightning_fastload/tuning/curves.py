@@ -82,7 +82,7 @@ def _limit(curve: Mapping[int, Measurement], workers: int, more: int | None) -> 
         evidence = f"The device waits for batches for {seen.starved_fraction:.0%} of the time."
         return Finding("step", "The step is the limit.", evidence, "Work on the step, or get a faster device.")
 
-    phase, phase_evidence = slowest_phase(seen.stats)
+    phase, phase_evidence, _ = slowest_phase(seen.stats)
     advice = advice_for(phase, seen.stats) or "Make a sample cheaper to load."
     cores, used = seen.stats.setting.cores, (seen.trainer_cpu_percent + seen.worker_cpu_percent) / 100
     queued = seen.stats.usage.workers_queued or 0.0

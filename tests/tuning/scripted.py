@@ -22,7 +22,8 @@ def measured(workers, cores, load_s, step_s=0.0, phase="decode", lanes=None, rec
     stats.host = stats.device = LoopTimes(wait=100 * wait_s, step=100 * step_s)
     stats.wait_cpu_s, stats.phases = 100 * (receive_s if workers else cpu_s), {phase: 100 * span_s}
     stats.usage = CpuUsage(main=stats.wait_cpu_s / stats.device.elapsed, workers=cpu_s / turn_s if workers else None)
-    stats.producers = [ProducerGroup(workers, 100 * span_s, 100 * cpu_s, stats.phases)] if workers else []
+    group = ProducerGroup(workers, 100 * span_s, 100 * cpu_s, stats.phases, timed_s=100 * span_s, queued_s=0.0)
+    stats.producers, stats.in_loop = ([group], ProducerGroup()) if workers else ([], group)
     return Measurement.of(stats)
 
 

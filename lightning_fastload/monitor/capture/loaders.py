@@ -30,6 +30,7 @@ class LoaderGroup:
         self.workers = None if None in foreign_workers else our_workers + sum(filter(None, foreign_workers))
         """None if a loader does not tell."""
         self.loads_while_waiting = self.workers == 0 and not self.telemetries
+        self.any_loads_while_waiting = 0 in foreign_workers
 
     def setting(self, device: torch.device, local_ranks: int) -> Setting:
         names = [f"backend {each.backend}" for each in self.telemetries] + [_name(each) for each in self._foreign]

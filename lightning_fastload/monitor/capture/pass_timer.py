@@ -8,7 +8,7 @@ from weakref import WeakValueDictionary
 
 import torch
 
-from lightning_fastload.core.spans import MAIN_LANE, BatchTrace, Span, Telemetry
+from lightning_fastload.core.spans import BatchTrace, Telemetry
 from lightning_fastload.monitor.capture.batches import contents
 from lightning_fastload.monitor.capture.cpu_usage import CpuSampler
 from lightning_fastload.monitor.capture.cuda_clock import QueuedSteps
@@ -56,7 +56,7 @@ class _LoaderPass:
             if self.loaders.ours:
                 samples = sum(trace.samples for trace in traces)
             elif self.loaders.loads_while_waiting:
-                spans = [Span(MAIN_LANE, *pause, {}) for pause in host.pauses or [(host.asked, host.received)]]
+                spans = list(turn.loads)
             step = Step(host, host, samples, spans, (), turn.wait_cpu_s, away_s)
             if on_cuda:
                 self._queued.add(step, turn.marks(trace.copy for trace in traces if trace.copy))
@@ -90,10 +90,10 @@ class PassTimer:
         shared: AcrossPasses,
         build_s: float | None = None,
     ) -> None:
-        self.stopwatch = Stopwatch(device)
+        self.all_loaders = LoaderGroup(loaders)
+        self.stopwatch = Stopwatch(device, times_loads=self.all_loaders.any_loads_while_waiting)
         self.opening_s = 0.0
         """Time spent making the first loader's iterator."""
-        self.all_loaders = LoaderGroup(loaders)
         self._stage, self._loaders, self._device, self._shared, self._build_s = stage, loaders, device, shared, build_s
         self._groups: dict[int | None, LoaderGroup] = {None: self.all_loaders}
         self._parts: dict[int | None, _LoaderPass] = {}

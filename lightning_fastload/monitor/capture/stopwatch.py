@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from lightning_fastload.core.spans import CopySpan
+from lightning_fastload.core.spans import MAIN_LANE, CopySpan, PhaseTimer, Span
 from lightning_fastload.monitor.capture.cuda_clock import CudaClock, StepMarks
 from lightning_fastload.monitor.measure.timeline import Moments
 
@@ -28,6 +28,8 @@ class TurnStamps:
     copies: tuple[CopySpan, ...] = ()
     """Those that the loop itself made, after the wait."""
     wait_cpu_s = 0.0
+    loads: tuple[Span, ...] = ()
+    """The waits, where the loop's own thread loads within them."""
 
     def host(self) -> Moments:
         (asked, _), (received, _), (transferred, _), (start, _), (computed, _), (end, _) = self._stamps()
@@ -52,15 +54,23 @@ class TurnStamps:
 
 
 class Stopwatch:
-    """Is told of each point of a turn as the loop passes it."""
+    """Is told of each point of a turn as the loop passes it.
 
-    def __init__(self, device: torch.device) -> None:
+    Args:
+        times_loads: Whether a loader that tells nothing of itself may work within the waits.
+    """
+
+    def __init__(self, device: torch.device, times_loads: bool = False) -> None:
+        self._times_loads = times_loads
+        self._load: PhaseTimer | None = None
         self.clock = CudaClock(device) if device.type == "cuda" else None
         self.turn = TurnStamps()
         self._asking: _Stamp = (0.0, None)
         self._cpu_before = 0.0
 
     def ask(self) -> None:
+        if self._times_loads:
+            self._load = PhaseTimer()
         self._cpu_before = thread_time()
         self._asking = perf_counter(), self.clock and self.clock.mark()
 
@@ -68,6 +78,8 @@ class Stopwatch:
         turn, now = self.turn, (perf_counter(), self.clock and self.clock.mark())
         (asked_at, _), (received_at, _) = self._asking, now
         turn.wait_cpu_s += min(thread_time() - self._cpu_before, received_at - asked_at)
+        if self._load is not None:
+            turn.loads += (self._load.span(MAIN_LANE)._replace(start=asked_at, end=received_at),)
         if turn.start is not None:
             turn.pauses += ((self._asking, now),)
         else:

@@ -4,6 +4,7 @@ import math
 from dataclasses import replace
 
 from lightning_fastload.monitor.diagnose.advice import advice_for
+from lightning_fastload.monitor.diagnose.causes import CORE, QUOTA, STORAGE, UNKNOWN, WORK
 from lightning_fastload.monitor.diagnose.verdict import MOST, Finding
 from lightning_fastload.monitor.diagnose.workers import busy_share, oversubscription, slowest_phase
 from lightning_fastload.monitor.measure.stats import PassStats
@@ -17,6 +18,12 @@ _SLOWEST_BUS_GB_PER_S = 2.5
 # Large copies reach about 80% of a link's rate, and half of that where two GPUs share a switch.
 _NEAR_BUS_RATE = 0.35
 
+_WAITS = {CORE: "they wait for a core", QUOTA: "the container's CPU quota stops them"}
+_MORE_CPU = {
+    CORE: "Free the cores of other programs and threads, or get more: further workers would only queue.",
+    QUOTA: "Raise the container's CPU limit: further workers would only use it up sooner.",
+}
+
 
 def why_starved(stats: PassStats) -> Finding:
     """The likeliest cause, for a pass in which the device did wait."""
@@ -26,8 +33,9 @@ def why_starved(stats: PassStats) -> Finding:
         return _copies(stats, waited)
     if workers == 0:
         return _in_process(stats, waited)
-    if workers is not None and workers > stats.setting.cores and (crowded := oversubscription(stats)):
-        return replace(crowded, evidence=f"{waited} {crowded.evidence}")
+    crowded = oversubscription(stats) if workers is not None and workers > stats.setting.cores else None
+    if crowded and slowest_phase(stats).cause.name not in (STORAGE, QUOTA):
+        return replace(crowded, evidence=f"{waited} {crowded.evidence}", cause=CORE)
     busy = busy_share(stats)
     if busy is None or busy < _SATURATED:
         if _computes_while_waiting(stats):
@@ -45,50 +53,55 @@ def _computes_while_waiting(stats: PassStats) -> bool:
 
 
 def _saturated(stats: PassStats, waited: str, busy: float | None) -> Finding:
-    phase, phase_evidence = slowest_phase(stats)
-    if busy is None:
-        evidence = waited
-    elif stats.producers or busy >= _SATURATED:
-        evidence = f"{waited} The workers were busy for {busy:.0%} of it."
+    phase, phase_evidence, cause = slowest_phase(stats)
+    evidence = f"{waited} The workers were busy for {busy:.0%} of it." if stats.producers else waited
+    if cause.name in _WAITS:
+        summary = f"The workers cannot keep up: {_WAITS[cause.name]}."
+    elif phase is not None:
+        summary = f"The workers cannot keep up: {phase} is the limit."
     else:
-        phase, evidence = "storage", f"{waited} The workers computed for only {busy:.0%} of it, so they were blocked."
-    summary = f"The workers cannot keep up: {phase} is the limit." if phase else "The workers cannot keep up."
-    return Finding("workers_saturated", summary, evidence + phase_evidence, _relieve_workers(stats, phase), phase)
+        summary = f"The workers cannot keep up{', and why is not known' if cause.name == UNKNOWN else ''}."
+    evidence += phase_evidence + cause.evidence
+    advice = _relieve_workers(stats, phase, cause.name)
+    return Finding("workers_saturated", summary, evidence, advice, phase, cause=cause.name)
 
 
-def _relieve_workers(stats: PassStats, phase: str | None) -> str:
+def _relieve_workers(stats: PassStats, phase: str | None, cause: str) -> str:
     """The easiest change first: another backend, more workers, and then less work."""
     setting = stats.setting
     advice = [] if phase == "storage" else [advice_for(setting.loader, stats)]
     if setting.workers is None:
         advice.append("Give the loader more threads or workers.")
-    elif setting.workers + setting.compute_threads < setting.cores:
+    elif cause not in _WAITS and setting.workers + setting.compute_threads < setting.cores:
         advice.append(f"Raise num_workers towards {setting.cores - setting.compute_threads}.")
-    if phase is None and not setting.ours:
-        advice.append("Make a sample cheaper to load. The DataModules of this package show which phase is slow.")
-    advice.append(advice_for(phase, stats))
+    advice += [advice_for(phase, stats), _MORE_CPU.get(cause, "")]
+    if not setting.ours and setting.workers is not None:
+        advice.append("lightning_fastload.tune(loader) names the slow lines.")
     return " ".join(filter(None, advice)) or "Add cores."
 
 
 def _in_process(stats: PassStats, waited: str) -> Finding:
-    phase, phase_evidence = slowest_phase(stats)
+    phase, phase_evidence, cause = slowest_phase(stats)
+    summary = "The training process loads each batch itself while the device waits."
     if stats.setting.workers is None:
         advice = "Produce batches ahead, in other threads or processes."
-    else:
-        without_waits_s = max(stats.device.elapsed - stats.device.wait, 1e-9)
-        needed = math.ceil(stats.host.wait / without_waits_s)
-        workers = min(needed, limits.auto_workers(stats.setting.cores))
-        advice = f"Set num_workers to {workers}, so that loading runs beside the step."
-    summary = "The training process loads each batch itself while the device waits."
-    return Finding("no_workers", summary, waited + phase_evidence, advice, phase)
+        return Finding("no_workers", summary, waited + phase_evidence, advice, phase, cause=WORK)
+    without_waits_s = max(stats.device.elapsed - stats.device.wait, 1e-9)
+    # Workers that are blocked need no core.
+    most = limits.MOST_AUTO_WORKERS if cause.name == STORAGE else limits.auto_workers(stats.setting.cores)
+    workers = min(math.ceil(stats.host.wait / without_waits_s), most)
+    advice = f"Set num_workers to {workers}, so that loading runs beside the step. {_MORE_CPU.get(cause.name, '')}"
+    evidence = waited + phase_evidence + cause.evidence
+    return Finding("no_workers", summary, evidence, advice.strip(), phase, cause=cause.name)
 
 
 def _receiving(stats: PassStats, waited: str, busy: float | None) -> Finding:
     evidence = f"{waited} The training process itself computed for {stats.wait_cpu_s / stats.host.wait:.0%} of that"
     evidence += "." if busy is None else f", and the workers were idle for {1 - busy:.0%} of the time."
-    phase = max(stats.loop_phases, key=stats.loop_phases.__getitem__, default=None)
-    if phase is not None and stats.loop_phases[phase] >= MOST * stats.wait_cpu_s:
-        evidence += f" It spent {stats.ms_per_step(stats.loop_phases[phase]):,.1f} ms per batch on {phase}."
+    phases = stats.in_loop.phases
+    phase = max(phases, key=phases.__getitem__, default=None)
+    if phase is not None and phases[phase] >= MOST * stats.wait_cpu_s:
+        evidence += f" It spent {stats.ms_per_step(phases[phase]):,.1f} ms per batch on {phase}."
     else:
         phase = None
     advice = advice_for(phase, stats) or (

@@ -17,6 +17,8 @@ class Finding:
     advice: str
     phase: str | None = None
     rank: int | None = None
+    cause: str | None = None
+    """What slow loading spends its time on: "work", or waiting for "storage", a "core" or the "quota"; or "unknown"."""
 
 
 @dataclass(frozen=True)

@@ -3,8 +3,9 @@
 from typing import NamedTuple
 
 from lightning_fastload.monitor.diagnose.advice import SPLIT_CORES
-from lightning_fastload.monitor.diagnose.verdict import MOST, Finding
-from lightning_fastload.monitor.measure.stats import PassStats, ProducerGroup
+from lightning_fastload.monitor.diagnose.causes import STORAGE, Cause, busiest, cause_of
+from lightning_fastload.monitor.diagnose.verdict import Finding
+from lightning_fastload.monitor.measure.stats import PassStats
 
 CORES_FULL = 0.85
 """The share of a rank's cores from which they count as full."""
@@ -19,15 +20,16 @@ _WORKERS_SHARE = 0.25
 
 class SlowestPhase(NamedTuple):
     name: str | None
-    """A phase, or "storage" for a read that was blocked. None if the loader tells no phases."""
+    """A phase, or "storage" for a read that was blocked. Otherwise None if the loader tells no phases."""
     evidence: str
     """A sentence to append, with its leading space."""
+    cause: Cause
 
 
 def busy_share(stats: PassStats) -> float | None:
     """How much of the time the workers had work. For a foreign loader, time blocked on storage is missing from it."""
     if stats.producers:
-        group = _busiest(stats)
+        group = busiest(stats)
         return min(group.seconds / (group.lanes * stats.device.elapsed), 1.0)
     if stats.usage.workers is not None and stats.setting.workers:
         return min((stats.usage.workers + (stats.usage.workers_queued or 0.0)) / stats.setting.workers, 1.0)
@@ -36,19 +38,14 @@ def busy_share(stats: PassStats) -> float | None:
 
 def slowest_phase(stats: PassStats) -> SlowestPhase:
     """Of the busiest producers, or of the loop's own thread if there are none."""
-    if stats.producers:
-        group = _busiest(stats)
-        phases, runnable_s = group.phases, group.cpu_s + (stats.usage.workers_queued or 0.0) * stats.device.elapsed
-    else:
-        phases, runnable_s = stats.phases, stats.wait_cpu_s + stats.wait_queued_s
-    if not phases:
-        return SlowestPhase(None, "")
-    phase = max(phases, key=phases.__getitem__)
-    total_ms, phase_ms = stats.ms_per_step(sum(stats.phases.values())), stats.ms_per_step(phases[phase])
-    evidence = f" Of {total_ms:,.1f} ms per batch, {phase} took {phase_ms:,.1f}."
-    # A read that neither ran nor queued for a core was waiting for the storage.
-    is_blocked = phase == "read" and sum(phases.values()) - runnable_s >= MOST * phases[phase]
-    return SlowestPhase("storage" if is_blocked else phase, evidence)
+    phases = busiest(stats).phases
+    phase, evidence, reading = max(phases, key=phases.__getitem__, default=None), "", 1.0
+    if phase is not None:
+        total_ms, phase_ms = stats.ms_per_step(sum(stats.phases.values())), stats.ms_per_step(phases[phase])
+        evidence = f" Of {total_ms:,.1f} ms per batch, {phase} took {phase_ms:,.1f}."
+        reading = phases[phase] / sum(phases.values()) if phase == "read" and phases[phase] else 0.0
+    cause = cause_of(stats, reading)
+    return SlowestPhase("storage" if cause.name == STORAGE else phase, evidence, cause)
 
 
 def oversubscription(stats: PassStats) -> Finding | None:
@@ -74,7 +71,3 @@ def oversubscription(stats: PassStats) -> Finding | None:
     else:
         advice = "Get more cores, or make loading cheaper. More workers cannot help."
     return Finding("oversubscribed", "There are more threads than cores.", evidence, advice)
-
-
-def _busiest(stats: PassStats) -> ProducerGroup:
-    return max(stats.producers, key=lambda group: group.seconds / group.lanes)

@@ -54,7 +54,7 @@ class StatsAccumulator:
         stats.load_s, stats.hidden_load_s = self._loads.work_s, self._loads.hidden_s
         stats.copy_s, stats.hidden_copy_s = self._copies.work_s, self._copies.hidden_s
         stats.producers = [group for name, group in self._groups.items() if name != MAIN_LANE]
-        stats.loop_phases = self._groups.get(MAIN_LANE, ProducerGroup()).phases
+        stats.in_loop = self._groups.get(MAIN_LANE, ProducerGroup())
         for group in self._groups.values():
             for phase, seconds in group.phases.items():
                 stats.phases[phase] = stats.phases.get(phase, 0.0) + seconds
@@ -91,7 +91,12 @@ class StatsAccumulator:
             self._loads.work.append((span.start - step.offset, span.end - step.offset))
             group = self._group_of_lane.get(span.lane) or self._add_lane(span.lane)
             group.seconds += span.end - span.start
-            group.cpu_s += span.cpu_s or 0.0
+            if span.cpu_s is not None:
+                group.timed_s += span.end - span.start
+                group.cpu_s += span.cpu_s
+                group.helpers_s += span.helpers_s
+                if span.queued_s is not None:
+                    group.queued_s = (group.queued_s or 0.0) + span.queued_s
             for phase, seconds in span.phases.items():
                 group.phases[phase] = group.phases.get(phase, 0.0) + seconds
 

@@ -48,6 +48,16 @@ class CpuUsage:
     workers: float | None = None
     workers_queued: float | None = None
     """Workers that were ready to run and had no core."""
+    workers_untraced: float = 0.0
+    """The part of `workers` in threads and processes that ended, whose queueing is missing from `workers_queued`."""
+    workers_watched_s: float = 0.0
+    """The time over which the workers' figures were taken."""
+    idle: float | None = None
+    """Of the CPUs that this process may use."""
+    throttled: float = 0.0
+    """The share of the time for which a CPU quota was used up."""
+    stealing: float = 0.0
+    """The seconds that a hypervisor took, per second of work."""
     loop_queueing: float = 0.0
     """The seconds for which the loop's thread queued for a core, per second that it ran."""
 
@@ -60,6 +70,10 @@ class ProducerGroup:
     seconds: float = 0.0
     cpu_s: float = 0.0
     phases: dict[str, float] = field(default_factory=dict)
+    timed_s: float = 0.0
+    """The part of `seconds` whose CPU time is known. It and the following are sums over `Span`s."""
+    queued_s: float | None = None
+    helpers_s: float = 0.0
 
 
 @dataclass
@@ -88,8 +102,8 @@ class PassStats:
     wait_histogram: list[tuple[float, float, int]] = field(default_factory=list)
     phases: dict[str, float] = field(default_factory=dict)
     """Seconds per phase, over all lanes."""
-    loop_phases: dict[str, float] = field(default_factory=dict)
-    """The part of `phases` that the loop's own thread did, within its waits."""
+    in_loop: ProducerGroup = field(default_factory=ProducerGroup)
+    """What the loop's own thread did within its waits."""
     producers: list[ProducerGroup] = field(default_factory=list)
     """Those that work beside the loop's own thread."""
     load_s: float = 0.0

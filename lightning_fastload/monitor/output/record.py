@@ -127,9 +127,8 @@ def _pass(entry: dict[str, Any], timelines: dict[int, list[Event]]) -> RecordedP
 
 def _finding(entry: dict[str, Any]) -> Finding:
     code, summary, evidence, advice = (str(entry[name]) for name in ("code", "summary", "evidence", "advice"))
-    return Finding(
-        code, summary, evidence, advice, _unless_none(str, entry.get("phase")), _unless_none(int, entry.get("rank"))
-    )
+    phase, cause = (_unless_none(str, entry.get(name)) for name in ("phase", "cause"))
+    return Finding(code, summary, evidence, advice, phase, _unless_none(int, entry.get("rank")), cause)
 
 
 def _rank(entry: dict[str, Any]) -> RecordedRank:

@@ -42,12 +42,17 @@ def buffer_budget(local_ranks: int = 1) -> int:
 
 def cgroup_cores(root: Path = Path("/")) -> float:
     """The tightest CPU quota on this process, in cores; infinite without one."""
-    quotas = [math.inf]
+    return tightest_cpu_quota(root)[0]
+
+
+def tightest_cpu_quota(root: Path = Path("/")) -> tuple[float, Path | None]:
+    """In cores, and the control group that has it."""
+    tightest: tuple[float, Path | None] = math.inf, None
     for folder in _cgroup_folders(root, "cpu"):
         fields = _fields(folder / "cpu.max") or _fields(folder / "cpu.cfs_quota_us", folder / "cpu.cfs_period_us")
-        if len(fields) == 2 and fields[0].isdigit():
-            quotas.append(int(fields[0]) / int(fields[1]))
-    return min(quotas)
+        if len(fields) == 2 and fields[0].isdigit() and (cores := int(fields[0]) / int(fields[1])) < tightest[0]:
+            tightest = cores, folder
+    return tightest
 
 
 def cgroup_memory(root: Path = Path("/")) -> float:

@@ -25,6 +25,7 @@ _SCALARS = frozenset({type(None), bool, int, float, str, torch.dtype})
 _OWN_PACKAGE = __name__.partition(".")[0]
 _CLASS_AS_KEY = re.compile(r"<class ([\w.]+)>")
 _URL_WITH_SECRET = re.compile(r"://[^/]*:[^/]*@|://.*\?.*=")
+_CONTAINERS_NAMES = frozenset({*dir(list), *dir(dict)})
 _MODULE_STATE = frozenset(vars(torch.nn.Module()))
 
 
@@ -34,12 +35,10 @@ class NotPlainError(Exception):
 
 def builtin_containers(value: Any) -> Any:
     """The value with dicts and lists in the place of other mappings and sequences, such as Hydra's."""
-    if isinstance(value, str | bytes | bytearray | memoryview | range) or callable(value):
+    if isinstance(value, str | bytes | bytearray | memoryview | range) or not _only_contains(value):
         return value
     if isinstance(value, Mapping):
         return {key: builtin_containers(item) for key, item in value.items()}
-    if not isinstance(value, Sequence) or hasattr(value, "_fields"):
-        return value
     items = value if _only_scalars(value) else map(builtin_containers, value)
     return tuple(items) if isinstance(value, tuple) else list(items)
 
@@ -150,6 +149,15 @@ class Vocabulary:
             return self._own.get(path)
         kind = getattr(import_module(module), name, None)
         return kind if inspect.isclass(kind) and kind.__module__.startswith(tuple(self._libraries)) else None
+
+
+def _only_contains(value: Any) -> bool:
+    """A sequence with methods or attributes of its own, such as a graph library's dataset, is more than a list."""
+    if not isinstance(value, Mapping | Sequence) or callable(value):
+        return False
+    if type(value).__module__.partition(".")[0] in ("builtins", "collections", "omegaconf"):
+        return True
+    return {name for name in dir(value) if not name.startswith("_")} <= _CONTAINERS_NAMES
 
 
 def _only_scalars(values: Sequence[Any]) -> bool:

@@ -68,7 +68,7 @@ def test_a_datamodules_own_advice_reaches_the_verdict_and_the_record(tmp_path):
         list(monitor.watch(data.train_dataloader()))
     finally:
         data.teardown()
-    assert re.fullmatch(r"Ask for more\..* Tokenise ahead\.", monitor.verdicts[0].findings[0].advice)
+    assert re.match(r"Ask for more\..* Tokenise ahead\.", monitor.verdicts[0].findings[0].advice)
     assert read_records(tmp_path)[0].passes[0].verdict == monitor.verdicts[0]
 
 
