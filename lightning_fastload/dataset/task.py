@@ -2,29 +2,38 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property, partial
 from typing import Any
 
-from torch.utils.data import default_convert
-from torch.utils.data._utils import worker as torch_worker
+from torch.utils.data import StackDataset, Subset, default_collate, default_convert
 
+from lightning_fastload.core.keys import derive_key
 from lightning_fastload.core.plan import PlannedBatch
 from lightning_fastload.runtime.collate import collate_into
 from lightning_fastload.runtime.job import NO_SAMPLE, Job
-from lightning_fastload.runtime.seeding import GlobalSeeds
+from lightning_fastload.runtime.seeding import GlobalSeeds, Seed
+from lightning_fastload.runtime.user_code.worker_info import WorkerIdentity
 
 
 @dataclass(eq=False)
 class DatasetTask:
     dataset: Any
     collate_fn: Callable[[Any], Any] | None
-    seeds: GlobalSeeds = field(default_factory=GlobalSeeds)
     worker_init_fn: Callable[[int], object] | None = None
     """Runs once in each worker, before its first batch. As in a DataLoader, it does not run without workers."""
     batched: bool = True
     """False is a DataLoader's `batch_size=None`: each planned batch has one sample, which is not stacked."""
     indexed_by_batch: bool = False
     """With `batched=False`: the Dataset is indexed once, with the list of a planned batch's indices."""
-    _entered: bool = field(default=False, init=False)
+    seeds: GlobalSeeds = field(init=False)
+    _identity: WorkerIdentity | None = field(default=None, init=False)
+
+    def __post_init__(self) -> None:
+        self.seeds = GlobalSeeds(self.user_objects)
+
+    @property
+    def user_objects(self) -> dict[str, Any]:
+        return {"dataset": self.dataset, "collate_fn": self.collate_fn, "worker_init_fn": self.worker_init_fn}
 
     def __len__(self) -> int:
         return len(self.dataset)
@@ -33,37 +42,69 @@ class DatasetTask:
         return self.dataset[index]
 
     def produce(self, planned: PlannedBatch, job: Job) -> Any:
-        if job.worker is not None and not self._entered:
-            self._enter_worker(*job.worker)
-        samples = []
-        with self.seeds.borrowed():
-            if self.indexed_by_batch:
-                self.seeds.seed(int(planned.keys[0]))
-                samples.append(self.dataset[planned.ids.tolist()])
-            else:
-                for index, key in zip(planned.ids.tolist(), planned.keys.tolist(), strict=True):
-                    job.working_on(index)
-                    self.seeds.seed(key)
-                    samples.append(self.dataset[index])
-            job.lap("read")
-            job.working_on(NO_SAMPLE)
-            self.seeds.seed(planned.key)
-            batch = self._collate(samples, job)
-        job.lap("collate")
-        return batch
+        if job.worker is not None:
+            self._enter_worker(*job.worker, planned.key)
+        work = partial(self._make_batch, planned, job)
+        return self.seeds.run(work, len(planned), int(planned.keys[0]), borrow=job.worker is None)
 
     def describe(self, sample_id: int) -> str:
         return f"sample {sample_id}"
 
-    def _collate(self, samples: list[Any], job: Job) -> Any:
+    def _make_batch(self, planned: PlannedBatch, job: Job, seed: Seed | None) -> Any:
+        samples = self._read(planned, job, seed)
+        job.lap("read")
+        job.working_on(NO_SAMPLE)
+        if seed is not None:
+            seed(planned.key)
+        batch = self._collate(samples, job)
+        job.lap("collate")
+        return batch
+
+    def _read(self, planned: PlannedBatch, job: Job, seed: Seed | None) -> Any:
+        dataset, ids = self.dataset, planned.ids.tolist()
+        if self.indexed_by_batch or (self.batched and self._fetches_batches):
+            if seed is not None:
+                seed(int(planned.keys[0]))
+            return [dataset[ids]] if self.indexed_by_batch else dataset.__getitems__(ids)
+        samples, working_on = [], job.working_on
+        for index, key in zip(ids, planned.keys.tolist(), strict=True):
+            working_on(index)
+            if seed is not None:
+                seed(key)
+            samples.append(dataset[index])
+        return samples
+
+    @cached_property
+    def _fetches_batches(self) -> bool:
+        return _fetches_batches(self.dataset)
+
+    def _collate(self, samples: Any, job: Job) -> Any:
         if not self.batched:
             (sample,) = samples
             return (self.collate_fn or default_convert)(sample)
-        return collate_into(job, samples) if self.collate_fn is None else self.collate_fn(samples)
+        if self.collate_fn is None or self.collate_fn is default_collate:
+            return collate_into(job, samples)
+        return self.collate_fn(samples)
 
-    def _enter_worker(self, index: int, workers: int) -> None:
-        info = torch_worker.WorkerInfo(id=index, num_workers=workers, seed=index, dataset=self.dataset)
-        torch_worker._worker_info = info
+    def _enter_worker(self, index: int, workers: int, key: int) -> None:
+        if self._identity is not None:
+            self._identity.assume()  # The splits take turns in one worker.
+            return
+        self.seeds.find_generators()  # While they are still the same in every worker.
+        identity = WorkerIdentity(index, workers, derive_key(key, "worker", index), self.dataset)
+        identity.assume()
         if self.worker_init_fn is not None:
+            identity.seed_global_generators()
             self.worker_init_fn(index)
-        self._entered = True
+        self._identity = identity
+
+
+def _fetches_batches(dataset: Any) -> bool:
+    """torch's wrappers always have `__getitems__`. Where they only loop, each sample can have its own seed."""
+    method = getattr(type(dataset), "__getitems__", None)
+    if method is Subset.__getitems__:
+        return _fetches_batches(dataset.dataset)
+    if method is StackDataset.__getitems__:
+        parts = dataset.datasets
+        return any(map(_fetches_batches, parts.values() if isinstance(parts, dict) else parts))
+    return callable(getattr(dataset, "__getitems__", None))

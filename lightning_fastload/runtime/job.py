@@ -1,7 +1,7 @@
 """What a worker runs: a stateless producer, applied to one planned batch at a time."""
 
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, Protocol
 
 import numpy as np
@@ -54,6 +54,11 @@ class Producer(Protocol):
 
     def describe(self, sample_id: int) -> str:
         """Name a sample in an error message."""
+
+
+def user_objects_of(producer: Producer) -> Mapping[str, Any]:
+    """A producer that runs the user's code has `user_objects`: the Dataset or transform, by the name of its option."""
+    return getattr(producer, "user_objects", {})
 
 
 def produce(producer: Producer, planned: PlannedBatch, job: Job) -> Any:

@@ -5,6 +5,7 @@ import dataclasses
 from collections.abc import Callable, MutableMapping
 from typing import Any
 
+import numpy as np
 import torch
 
 
@@ -33,6 +34,29 @@ def map_movable(value: Any, function: Callable[[Any], Any]) -> Any:
     for key, new in changed.items():
         assign(result, key, new)
     return result
+
+
+def payload_bytes(value: Any) -> int:
+    """About how much host memory a batch takes, in its tensors, arrays, bytes, texts and pictures."""
+    total, queue, seen = 0, [value], set()
+    for item in queue:
+        if isinstance(item, int | float | type) or id(item) in seen:
+            continue
+        seen.add(id(item))
+        if isinstance(item, torch.Tensor):
+            total += item.nbytes if item.is_cpu and item.layout == torch.strided and not item.is_nested else 0
+        elif isinstance(item, np.ndarray | memoryview):
+            total += item.nbytes
+        elif isinstance(item, bytes | bytearray | str):
+            total += len(item)
+        elif isinstance(item, list | tuple | dict):
+            total += 8 * len(item)
+            queue += item.values() if isinstance(item, dict) else item
+        elif hasattr(type(item), "getbands"):  # Pillow's
+            total += item.width * item.height * len(item.getbands())
+        elif not callable(item) or hasattr(type(item), "record_stream"):
+            queue += getattr(item, "__dict__", {}).values()
+    return total
 
 
 def _rebuilt_sequence(original: Any, items: list[Any]) -> Any:

@@ -24,7 +24,7 @@ class Settings:
     prefetch_batches: int
     """How many batches may be in the making, or ready, ahead of the training loop."""
     buffer_bytes: int
-    """The most that those batches should occupy."""
+    """The most that the batches of all of this rank's loaders should occupy, with those in the loop's hands."""
     pin_memory: bool
     """True only when the device is a CUDA device."""
     side_stream: bool
@@ -50,6 +50,12 @@ class Settings:
             pin = partial(pin_in_place, device=self.device) if self.pin_memory and self.pins_in_place else None
             self._pool = WorkerPool(self.workers, self.worker_timeout, pin, self.worker_cpus)
         return self._pool
+
+    def add_workers(self, workers: int) -> None:
+        """Fork more workers while loaders run, and prefetch for them too. No batch changes by it."""
+        self.pool().grow(workers)
+        self.prefetch_batches += -(-self.prefetch_batches * workers // self.workers)
+        self.workers += workers
 
     def worker_pids(self) -> list[int]:
         return [] if self._pool is None else self._pool.pids()

@@ -1,5 +1,4 @@
 import random
-import threading
 
 import numpy as np
 import pytest
@@ -84,6 +83,6 @@ def test_what_the_plan_cannot_govern_is_pointed_to_the_callbacks(source):
 
 def test_a_dataset_that_cannot_be_pickled_is_refused_with_the_fix():
     dataset = Noisy(4)
-    dataset.lock = threading.Lock()
-    with pytest.raises(FastloadError, match=r"lock.*num_workers=0"):
+    dataset.stream = (row for row in range(4))
+    with pytest.raises(FastloadError, match=r"`dataset.stream` cannot.*generator.*num_workers=0"):
         load_all(dataset, num_workers=1)

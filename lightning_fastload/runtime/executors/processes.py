@@ -8,8 +8,7 @@ from lightning_fastload.runtime.executors.threads import Inline
 from lightning_fastload.runtime.executors.torch_workers import in_torch_workers
 from lightning_fastload.runtime.job import Producer
 from lightning_fastload.runtime.settings import Settings
-from lightning_fastload.runtime.workers import protocol
-from lightning_fastload.runtime.workers.pool import Ticket
+from lightning_fastload.runtime.workers.crew import Ticket
 
 HAS_WORKER_POOL = os.name == "posix"
 """The pool needs inherited descriptors and `poll`. Elsewhere torch's own workers run the same producers."""
@@ -25,12 +24,12 @@ def in_processes(settings: Settings) -> Executor:
 class _Processes(Executor):
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
-        self.first_wave = settings.workers
-        self.capacity = settings.workers * protocol.MOST_JOBS_PER_WORKER
+        self.spare_buffers = settings.workers  # Each worker then keeps to buffers that it has mapped.
         self._pool = settings.pool()
 
     def start(self, producer: Producer) -> None:
         self._assignment = self._pool.assign(producer)
+        self.shares_state = self._assignment.parcel.shares_state
 
     def submit(self, planned: PlannedBatch) -> Ticket:
         return self._pool.submit(self._assignment, planned)
@@ -44,5 +43,11 @@ class _Processes(Executor):
     def settle(self) -> None:
         self._pool.settle()
 
+    def keep_at_most(self, buffers: int) -> None:
+        self._pool.keep_at_most(self._assignment, buffers)
+
     def worker_pids(self) -> list[int]:
         return self._pool.pids()
+
+    def close(self) -> None:
+        self._pool.release(self._assignment)

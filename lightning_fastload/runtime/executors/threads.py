@@ -13,6 +13,7 @@ from lightning_fastload.core.spans import MAIN_LANE
 from lightning_fastload.runtime.executors.base import Executor, Outcome
 from lightning_fastload.runtime.host.topology import pin_worker
 from lightning_fastload.runtime.job import NO_SAMPLE, Allocate, Job, Producer, produce
+from lightning_fastload.runtime.nested import payload_bytes
 from lightning_fastload.runtime.settings import Settings
 from lightning_fastload.runtime.workers.watchdog import TICK_S, Watchdog
 
@@ -33,7 +34,7 @@ def in_threads(
 class Inline(Executor):
     """Runs each job on the calling thread, when its result is asked for."""
 
-    capacity = first_wave = 0
+    capacity = 0
 
     def __init__(self, settings: Settings, allocate: Allocate = np.empty) -> None:
         super().__init__(settings)
@@ -61,11 +62,9 @@ _Ticket = tuple[Future[Outcome], _Progress]
 
 
 class _Threads(Executor):
-    first_wave = 2
-
     def __init__(self, settings: Settings, name: str, threads: int, allocate: Allocate, capacity: int | None) -> None:
         super().__init__(settings)
-        self.capacity = capacity or settings.prefetch_batches
+        self._capacity = capacity
         self._allocate = allocate
         self._stalled = False
         numbers, cpus = count(), settings.worker_cpus
@@ -76,6 +75,10 @@ class _Threads(Executor):
             pin_worker(cpus, number, threads)
 
         self._pool = ThreadPoolExecutor(threads, initializer=introduce)
+
+    @property
+    def capacity(self) -> int:
+        return self._capacity or self.settings.prefetch_batches
 
     def submit(self, planned: PlannedBatch) -> _Ticket:
         progress = _Progress(planned)
@@ -102,4 +105,5 @@ class _Threads(Executor):
 
 def _run(producer: Producer, progress: _Progress, allocate: Allocate) -> Outcome:
     job = progress.job = Job(allocate)
-    return produce(producer, progress.planned, job), job.span(threading.current_thread().name), job.used
+    value = produce(producer, progress.planned, job)
+    return value, job.span(threading.current_thread().name), job.used or payload_bytes(value)

@@ -17,11 +17,12 @@ from lightning_fastload.core.plan import PlannedBatch
 from lightning_fastload.runtime.executors.base import Executor, Outcome
 from lightning_fastload.runtime.executors.threads import Inline
 from lightning_fastload.runtime.host.topology import pin_worker
-from lightning_fastload.runtime.job import NO_SAMPLE, Job, Producer, produce
-from lightning_fastload.runtime.nested import map_movable
+from lightning_fastload.runtime.job import NO_SAMPLE, Job, Producer, produce, user_objects_of
+from lightning_fastload.runtime.nested import map_movable, payload_bytes
 from lightning_fastload.runtime.settings import Settings
 from lightning_fastload.runtime.workers.pickling import SMALLEST_SHARED_BYTES
 from lightning_fastload.runtime.workers.protocol import HEARTBEAT, MOST_JOBS_PER_WORKER, SAMPLE_ID
+from lightning_fastload.runtime.workers.slots import BATCHES_IN_HAND
 from lightning_fastload.runtime.workers.watchdog import TICK_S, Watchdog
 
 _SHARED_MEMORY = "/dev/shm"
@@ -46,10 +47,11 @@ class _WatchedJob(Job):
 class _Batches(Dataset[Any]):
     """Indexed by planned batches. `status` has a row for each worker, in shared memory."""
 
-    def __init__(self, producer: Producer, status: torch.Tensor, batches_in_memory: int) -> None:
+    def __init__(self, producer: Producer, status: torch.Tensor, settings: Settings) -> None:
         self._producer = producer
         self._status = status
-        self._batches_in_memory = batches_in_memory
+        self._batches_in_memory = settings.prefetch_batches + BATCHES_IN_HAND
+        self._budget = settings.buffer_bytes
         self._free_bytes = shutil.disk_usage(_SHARED_MEMORY).free if os.path.isdir(_SHARED_MEMORY) else float("inf")
 
     def __getitem__(self, planned: PlannedBatch) -> Outcome | FastloadError:
@@ -62,12 +64,13 @@ class _Batches(Dataset[Any]):
             return error  # DataLoader would re-raise it with another message, or as another type.
         sizes: list[int] = []
         map_movable(value, lambda item: _note_size(item, sizes))
-        if (needed := sum(sizes) * self._batches_in_memory) > self._free_bytes:
+        affordable = max(BATCHES_IN_HAND, self._budget // max(1, sum(sizes)))
+        if (needed := sum(sizes) * min(self._batches_in_memory, affordable)) > self._free_bytes:
             return ConfigError(
                 f"Backend 'pytorch' needs {needed:,} bytes in {_SHARED_MEMORY}, which has {self._free_bytes:,} free. "
                 "Enlarge it (docker run --shm-size), lower num_workers, or use backend 'cpu', which needs none."
             )
-        return value, job.span(f"worker {worker.id}"), sum(sizes)
+        return value, job.span(f"worker {worker.id}"), payload_bytes(value)
 
 
 class _Submitted(deque[PlannedBatch]):
@@ -87,16 +90,18 @@ class _Ticket:
     planned: PlannedBatch
     worker: int
     outcome: Outcome | FastloadError | None = None
+    cancelled: bool = False
 
 
 class _TorchWorkers(Executor):
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
-        self.first_wave = settings.workers
-        self.capacity = settings.workers * MOST_JOBS_PER_WORKER
         self._iterator: Any = None
         self._unanswered: deque[_Ticket] = deque()
-        self._last_cancelled: _Ticket | None = None
+
+    def start(self, producer: Producer) -> None:
+        super().start(producer)
+        self.shares_state = bool(user_objects_of(producer))  # A fork inherits all shared memory, unseen by us.
 
     def submit(self, planned: PlannedBatch) -> _Ticket:
         if self._iterator is None:
@@ -115,12 +120,11 @@ class _TorchWorkers(Executor):
         return map_movable(value, _own_if_small), span, nbytes
 
     def cancel(self, ticket: _Ticket) -> None:
-        self._last_cancelled = ticket
+        ticket.cancelled = True
 
     def settle(self) -> None:
-        while self._last_cancelled in self._unanswered:
+        while any(ticket.cancelled for ticket in self._unanswered):
             self._answer_oldest()
-        self._last_cancelled = None
 
     def worker_pids(self) -> list[int]:
         return [process.pid for process in getattr(self._iterator, "_workers", ())]
@@ -137,7 +141,7 @@ class _TorchWorkers(Executor):
         self._status = torch.zeros(workers, 2, dtype=torch.int64, device="cpu").share_memory_()
         self._submitted, self._turns = _Submitted(), cycle(range(workers))
         loader = DataLoader(
-            _Batches(self._producer, self._status, settings.prefetch_batches + 2),
+            _Batches(self._producer, self._status, settings),
             batch_size=None,
             sampler=self._submitted,
             collate_fn=_unchanged,

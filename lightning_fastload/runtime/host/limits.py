@@ -36,7 +36,7 @@ def auto_workers(cores: int) -> int:
 
 
 def buffer_budget(local_ranks: int = 1) -> int:
-    """The bytes that one loader may hold in batches which it has prepared ahead."""
+    """The bytes that all loaders of a rank may hold in batches."""
     return int(min(psutil.virtual_memory().total, cgroup_memory()) / 8 / local_ranks)
 
 

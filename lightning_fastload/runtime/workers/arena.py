@@ -21,6 +21,8 @@ from lightning_fastload.core.errors import WorkerError
 
 Bytes = NDArray[np.uint8]
 
+NAME = "fastload"
+
 _HUGE_PAGE = 2 << 20
 _MAP_FIXED = 0x10
 _MADV_COLLAPSE = 25
@@ -109,12 +111,17 @@ class Arena:
         # An outer object, so that what callers do on release happens while the pages are still mapped.
         return Memory(address, nbytes, owner=room)
 
+    def free(self, offset: int, nbytes: int) -> None:
+        """Give a region's pages back to the system. Whoever still maps it reads zeros."""
+        if nbytes > 0 and hasattr(_libc(), "fallocate"):
+            length = round_up(nbytes, _HUGE_PAGE)
+            _libc().fallocate(self.descriptor, _PUNCH_HOLE, ctypes.c_int64(offset), ctypes.c_int64(length))
+
     def close(self, kept: Iterable[tuple[int, int]] = ()) -> None:
         """Free every page outside the `kept` offsets and sizes. One mapping would otherwise keep the whole file."""
         start = 0
         for offset, nbytes in [*sorted(kept), (self._size, 0)]:
-            if offset > start and hasattr(_libc(), "fallocate"):
-                _libc().fallocate(self.descriptor, _PUNCH_HOLE, ctypes.c_int64(start), ctypes.c_int64(offset - start))
+            self.free(start, offset - start)
             start = offset + nbytes
         os.close(self.descriptor)
 
@@ -135,9 +142,9 @@ def _in_process(pid: int, action: Callable[..., object], *arguments: object) -> 
 
 def _nameless_file() -> int:
     try:
-        return os.memfd_create("fastload")
+        return os.memfd_create(NAME)
     except (AttributeError, OSError):
-        with tempfile.TemporaryFile(prefix="fastload") as file:
+        with tempfile.TemporaryFile(prefix=NAME) as file:
             return os.dup(file.fileno())
 
 

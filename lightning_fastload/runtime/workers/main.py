@@ -1,13 +1,9 @@
 """The main loop of a worker process."""
 
-import ctypes
 import os
 import pickle
-import signal
-import sys
-import threading
-import time
 import traceback
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -17,8 +13,8 @@ from lightning_fastload.core.errors import FastloadError, WorkerError
 from lightning_fastload.runtime.job import NO_SAMPLE, Job, Producer, produce
 from lightning_fastload.runtime.workers import pickling, protocol
 from lightning_fastload.runtime.workers.arena import Arena, Bytes, round_up
-
-_PR_SET_PDEATHSIG = 1
+from lightning_fastload.runtime.workers.forking import flush_output
+from lightning_fastload.runtime.workers.parcel import Arrival
 
 
 class _SlotJob(Job):
@@ -54,14 +50,13 @@ class _SlotJob(Job):
 
 
 class _Worker:
-    def __init__(self, index: int, workers: int, arena: Arena) -> None:
-        self.place = index, workers
-        self._lane = f"worker {index}"
+    def __init__(self, order: protocol.Fork, arena: Arena) -> None:
+        self.place = order.worker, order.workers
+        self._lane = f"worker {order.worker}"
         self._arena = arena
-        self._producers: dict[int, Producer] = {}
         self._batches: dict[int, Bytes] = {}
-        rows = arena.map(0, (index + 1) * protocol.STATUS_ROW_BYTES).bytes()
-        self.status = memoryview(rows[-protocol.STATUS_ROW_BYTES :]).cast("q")  # type: ignore[arg-type]
+        self._serials: dict[int, int] = {}
+        self.status = arena.map(order.status_at, protocol.STATUS_BYTES).bytes().data.cast("q")
 
     def batch_memory(self, slot: int, nbytes: int) -> Bytes:
         mapping = self._batches.get(slot)
@@ -75,56 +70,46 @@ class _Worker:
             mapping = self._batches[slot] = self._arena.map(slot + protocol.BATCH_AT, nbytes).bytes()
         return mapping
 
-    def serve(self, slot: int, request_bytes: int, *producer_location: int) -> int:
+    def answer(self, slot: int, serial: int, request_bytes: int, arrival: Arrival | None) -> int:
         request = self._arena.read(slot, protocol.REQUEST_AT + request_bytes)
         if request[protocol.CANCEL_FLAG]:
             return 0
+        if arrival is None:
+            return protocol.OUTDATED
+        if self._serials.get(slot) != serial:  # The slot's pages were given back since this worker had it.
+            self._serials[slot] = serial
+            self._batches.pop(slot, None)
         try:
-            reply = self._run(slot, self._producer(*producer_location), pickle.loads(request[protocol.REQUEST_AT :]))
+            encoded = self._run(slot, arrival.producer(), pickle.loads(request[protocol.REQUEST_AT :]))
         except FastloadError as error:
-            reply = error
+            encoded = pickle.dumps(error)
         except Exception:
-            reply = WorkerError(f"A batch could not be passed between processes:\n\n{traceback.format_exc()}")
-        encoded = pickle.dumps(reply)
+            reason = f"A batch could not be passed between processes:\n\n{traceback.format_exc()}"
+            encoded = pickle.dumps(WorkerError(reason))
         self._arena.write(slot + protocol.REPLY_AT, encoded)
         return len(encoded)
 
-    def _run(self, slot: int, producer: Producer, planned: Any) -> Any:
+    def _run(self, slot: int, producer: Producer, planned: Any) -> bytes:
         job = _SlotJob(self, slot)
-        stream, buffers = pickling.dumps(produce(producer, planned, job))
+        stream, buffers = pickling.dumps_batch(produce(producer, planned, job))
         places = [job.place(buffer) for buffer in buffers]
-        return stream, places, job.used, tuple(job.span(self._lane))
-
-    def _producer(self, offset: int, nbytes: int, contents_bytes: int) -> Producer:
-        if offset not in self._producers:
-            parcel = self._arena.map(offset, nbytes, private=True).bytes()
-            places = pickle.loads(parcel[-contents_bytes:].data)
-            stream, *buffers = (parcel[start : start + size].data for start, size in places)
-            try:
-                self._producers[offset] = pickle.loads(stream, buffers=buffers)
-            except Exception as error:
-                raise WorkerError(
-                    "A worker process could not unpickle the dataset or transform. Make it importable, or use "
-                    f"num_workers=0.\n\n{traceback.format_exc()}"
-                ) from error
-        return self._producers[offset]
+        encoded = pickle.dumps(
+            (stream, places, job.used, len(self._batches.get(slot, ())), tuple(job.span(self._lane)))
+        )
+        if len(encoded) > (most := protocol.BATCH_AT - protocol.REPLY_AT):
+            raise WorkerError(
+                f"A batch has {len(encoded):,} bytes outside arrays and tensors; the limit is {most:,}. "
+                "Lower batch_size."
+            )
+        return encoded
 
 
-def main(index: int, workers: int, arena: int, requests: int, replies: int, parent: int, on_main_thread: bool) -> None:
-    _exit_with(parent, on_main_thread)
-    worker = _Worker(index, workers, Arena(arena))
+def serve(order: protocol.Fork, arena: Arena, arrivals: Mapping[int, Arrival], requests: int, replies: int) -> None:
+    worker = _Worker(order, arena)
     while message := os.read(requests, protocol.REQUEST.size):
-        os.write(replies, protocol.REPLY.pack(worker.serve(*protocol.REQUEST.unpack(message))))
-
-
-def _exit_with(parent: int, started_by_main_thread: bool) -> None:
-    # The kernel's signal also ends a worker that is stuck holding the GIL, but it follows the starting *thread*.
-    if sys.platform == "linux" and started_by_main_thread:
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-
-    def watch() -> None:
-        while os.getppid() == parent:
-            time.sleep(1)
-        os._exit(1)
-
-    threading.Thread(target=watch, daemon=True).start()
+        slot, serial, request_bytes, number = protocol.REQUEST.unpack(message)
+        reply = worker.answer(slot, serial, request_bytes, arrivals.get(number))
+        flush_output()  # A worker ends by SIGKILL, which would lose what the user's code has printed.
+        os.write(replies, protocol.REPLY.pack(reply))
+        if reply == protocol.OUTDATED:
+            return

@@ -95,7 +95,7 @@ def test_batches_ahead_stay_within_the_budget(start, executor):
         results = stage.run(asked.append(planned) or planned for planned in batches())
         return max(len(asked) - taken for taken, _ in enumerate(results, 1))
 
-    assert most_ahead(start(executor, Filled({}), buffer_bytes=3 * 2 * SAMPLE_BYTES)) == 2
+    assert most_ahead(start(executor, Filled({}), buffer_bytes=9 * SAMPLE_BYTES)) == 2
     assert most_ahead(start(executor, Filled({}))) == 6
 
 

@@ -1,0 +1,169 @@
+"""A producer on its way to the workers, with all that it needs to behave there as it does here."""
+
+import pickle
+import sys
+import traceback
+import warnings
+from contextlib import suppress
+from dataclasses import replace
+from importlib import import_module
+from types import FunctionType, ModuleType
+from typing import Any
+
+from xxhash import xxh3_64
+
+from lightning_fastload.core.errors import FastloadError, FastloadWarning, WorkerError
+from lightning_fastload.runtime.job import Producer, user_objects_of
+from lightning_fastload.runtime.user_code import first_use, handles, reach
+from lightning_fastload.runtime.user_code.surroundings import Surroundings
+from lightning_fastload.runtime.user_code.switches import Switches
+from lightning_fastload.runtime.workers import pickling
+from lightning_fastload.runtime.workers.arena import Arena, round_up
+from lightning_fastload.runtime.workers.protocol import BUFFER_ALIGNMENT, Location
+
+
+class _Packer(pickling.Pickler):
+    def __init__(self, left_out: first_use.LeftOut) -> None:
+        super().__init__()
+        self.modules: dict[str, None] = {}
+        self.handles = handles.Handles(self.views.shared)
+        self.latest: Any = None
+        """After a failure, the object at fault."""
+        self._left_out = left_out
+
+    def reducer_override(self, value: Any) -> Any:
+        self.latest = value
+        if isinstance(value, type | FunctionType):
+            if reach.is_importable(value):
+                self.modules[value.__module__] = None
+        elif isinstance(value, ModuleType):
+            if sys.modules.get(value.__name__) is value:
+                self.modules[value.__name__] = None
+        elif reduced := self._left_out.reduce(value) or self.handles.reduce(value):
+            return reduced
+        return super().reducer_override(value)
+
+
+class Parcel:
+    """Raises `ConfigError`, which names the attribute at fault, if the producer cannot be pickled."""
+
+    def __init__(self, producer: Producer) -> None:
+        roots, left_out = user_objects_of(producer), first_use.LeftOut()
+        variables = list(filter(None, map(_Variable.of, reach.variables(roots))))
+        cargo = _switches() if roots else None, variables, producer  # Unpickled in this order.
+        while True:
+            packer = _Packer(left_out)
+            try:
+                stream, buffers = packer.dumps(cargo)
+                break
+            except Exception as error:
+                left_out.add_or_refuse(roots, packer.latest, error)
+        notes = [*left_out.notes(), *packer.handles.notes(roots, packer.views.unshared)]
+        for note in notes:
+            warnings.warn(note, FastloadWarning, stacklevel=2)
+        self.files = packer.views.files
+        self.shares_state = self.files.can_change() or packer.handles.share_state
+        """Whether the workers see what this process writes from now on."""
+        self._holders = packer.views.holders
+        preface = pickle.dumps((Surroundings.here(), [name for name in packer.modules if name != "__main__"]))
+        self._parts: list[bytes | memoryview] = [preface, stream, *buffers]
+
+    def write_to(self, arena: Arena) -> Location:
+        parts, self._parts = self._parts, []
+        places, end = [], 0
+        for part in parts:
+            places.append((end, len(part)))
+            end = round_up(end + len(part), BUFFER_ALIGNMENT)
+        contents = pickle.dumps(places)
+        offset = arena.reserve(end + len(contents))
+        arena.use_huge_pages(offset, end)
+        arena.commit(offset, end + len(contents))
+        for (start, _), part in zip(places, parts, strict=True):
+            arena.write(offset + start, part)
+        arena.write(offset + end, contents)
+        return Location(offset, end + len(contents), len(contents))
+
+
+class Arrival:
+    """A parcel at its destination. Each step is done once, by the template or else by the worker that needs it."""
+
+    def __init__(self, arena: Arena, location: Location) -> None:
+        parcel = arena.map(location.offset, location.nbytes, private=True).bytes()
+        places = pickle.loads(parcel[-location.contents_bytes :].data)
+        self._preface, self._stream, *self._buffers = (parcel[start : start + size].data for start, size in places)
+        self._imported = False
+        self._content: Producer | FastloadError | None = None
+
+    def import_modules(self) -> None:
+        if not self._imported:
+            self._imported = True
+            try:
+                surroundings, modules = pickle.loads(self._preface)
+                surroundings.adopt()
+                for name in modules:
+                    import_module(name)
+            except (Exception, SystemExit):
+                self._content = _failure()
+
+    def unpack(self) -> None:
+        self.import_modules()
+        if self._content is None:
+            try:
+                *_, self._content = pickle.loads(self._stream, buffers=self._buffers)
+            except FastloadError as error:
+                self._content = error
+            except (Exception, SystemExit):
+                self._content = _failure()
+
+    def producer(self) -> Producer:
+        self.unpack()
+        if isinstance(self._content, FastloadError):
+            raise self._content
+        assert self._content is not None
+        return self._content
+
+
+def _switches() -> Switches:
+    switches = Switches.here()
+    return switches if _digest(switches.plugins) is not None else replace(switches, plugins={})
+
+
+def _failure() -> WorkerError:
+    return WorkerError(
+        "A worker process could not unpickle the dataset or transform. Make it importable, or use "
+        f"num_workers=0.\n\n{traceback.format_exc()}"
+    )
+
+
+class _Variable:
+    """Unpickling it sets a variable of the user's module or class, if a fresh import leaves that otherwise."""
+
+    def __init__(self, variable: reach.Variable, digest: int) -> None:
+        self._arguments = (*variable, digest)
+
+    @classmethod
+    def of(cls, variable: reach.Variable) -> "_Variable | None":
+        digest = _digest(variable.value)
+        return None if digest is None else cls(variable, digest)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _set_variable, self._arguments
+
+
+def _set_variable(holder: Any, name: str, value: Any, digest: int) -> None:
+    # An equal value stays, since other code may know it by its identity.
+    if name not in vars(holder) or _digest(vars(holder)[name]) != digest:
+        with suppress(AttributeError, TypeError):
+            setattr(holder, name, value)
+
+
+def _digest(value: Any) -> int | None:
+    """None for what cannot be pickled, such as a connection. Each worker then has what its own import has made."""
+    try:
+        stream, buffers = pickling.dumps(value)
+    except Exception:
+        return None
+    digest = xxh3_64(stream)
+    for buffer in buffers:
+        digest.update(buffer)
+    return digest.intdigest()
