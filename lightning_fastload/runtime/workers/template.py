@@ -6,6 +6,7 @@ import pickle
 import select
 import signal
 import socket
+import sys
 import traceback
 from contextlib import suppress
 from typing import NoReturn
@@ -62,6 +63,7 @@ class _Template:
         for shared, step in ((Shared.IMPORTS, arrival.import_modules), (Shared.PRODUCERS, arrival.unpack)):
             if self._shared >= shared:
                 step()
+                _prepare_numba()
                 if forking.traces() - before:
                     gc.collect()  # A file may only be waiting to be collected.
                 if forking.traces() - before:
@@ -118,6 +120,12 @@ def main(arena: int, orders: int, shared: int, parent: int, on_main_thread: bool
         os.set_inheritable(descriptor, False)
     _Template(Arena(arena), socket.socket(fileno=orders), Shared(shared)).run()
     _leave(0)
+
+
+def _prepare_numba() -> None:
+    """The first call of a kernel sets up the compiler, also for cached code. That is most of a worker's start."""
+    if "lightning_fastload.core.jit" in sys.modules:
+        sys.modules["numba.core.registry"].cpu_target.target_context.refresh()
 
 
 def _tell(news: int, number: int) -> None:

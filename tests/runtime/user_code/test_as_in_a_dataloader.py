@@ -31,7 +31,7 @@ from lightning_fastload.runtime.settings import Settings
 from tests.support import datasets
 
 SCALE, OPTIONS, NOTHING = 1, {"offset": 0}, object()
-OWN_GENERATOR = np.random.default_rng(1)
+OWN_GENERATOR = np.random.default_rng(99)
 
 
 @pytest.fixture(scope="module")
