@@ -31,7 +31,7 @@ def stamp(*roots: Any) -> str:
     while waiting and len(seen) < _MOST_OBJECTS:
         value = waiting.popleft()
         if isinstance(value, _PLAIN):
-            digest.update(repr(value if isinstance(value, int) and abs(value) < 1 << 64 else hash(value)).encode())
+            digest.update(f"{hash(value) if isinstance(value, str | bytes) else value!r},".encode())
             continue
         digest.update(id(value).to_bytes(8, "little"))
         if id(value) in seen or isinstance(value, _OPAQUE):
@@ -59,7 +59,7 @@ def _parts(value: Any) -> Any:
         return [*value, *attributes.values()] if attributes else value
     if isinstance(value, FunctionType):
         return value.__closure__ or ()
-    if attributes is None or not attributes:
+    if not attributes:
         return gc.get_referents(value)  # Slots, methods, partials and cells.
     return list(_users_own(type(value), attributes))
 
@@ -75,20 +75,19 @@ def _users_own(kind: type, attributes: dict[str, Any]) -> Iterable[Any]:
 
 
 def _content(array: Any, most_bytes: int) -> Any:
-    """Nothing for memory that the workers share."""
+    """Nothing for memory that the workers share. A view such as a sliding window counts by what lies under it."""
     if isinstance(array, torch.Tensor):
-        if array.layout != torch.strided or array.is_nested or array.is_quantized or not array.is_cpu:
+        if array.layout != torch.strided or array.is_nested or not array.is_cpu:
             return b"" if array.is_inference() else array._version.to_bytes(8, "little")
         if array.is_shared():
             return b""
-        as_integers = {1: torch.uint8, 2: torch.int16, 4: torch.int32}.get(array.element_size(), torch.int64)
-        array = array.detach().resolve_conj().resolve_neg()
-        array = (array if array.is_complex() else array.view(as_integers)).numpy()
+        array = torch.empty(0, dtype=torch.uint8, device="cpu").set_(array.untyped_storage()).numpy()
     owner = array
-    while isinstance(owner, np.ndarray):
-        owner = owner.base
-    if isinstance(owner, mmap.mmap):
-        return b""
+    while (owner := getattr(owner, "base", None)) is not None:
+        if isinstance(owner, mmap.mmap):
+            return b""
+        if isinstance(owner, np.ndarray) and owner.nbytes < array.nbytes:
+            array = owner
     array = np.asarray(array)
     if array.nbytes > most_bytes and array.size > _SPOT_CHECKS:
         array = array.flat[np.linspace(0, array.size - 1, _SPOT_CHECKS, dtype=np.int64)]

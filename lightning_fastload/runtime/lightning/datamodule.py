@@ -27,7 +27,6 @@ from lightning_fastload.runtime.settings import Settings
 from lightning_fastload.runtime.state import FORMAT_VERSION, check_state_version, class_mismatch, differences
 
 _SPLIT_OF_STAGE = {"fit": "train", "validate": "val", "test": "test", "predict": "predict"}
-_DRAW = "draw of the unfinished epoch"
 
 
 class BaseDataModule(CommonOptions, DataKind):
@@ -46,8 +45,7 @@ class BaseDataModule(CommonOptions, DataKind):
         self._undo = ExitStack()  # Of what `setup` changed on the Trainer.
         self._plans: dict[str, Plan] = {}
         self._stamps: dict[str, object] = {}
-        self._counted: dict[str, int] = {}  # The length that a Trainer took from each split's loader.
-        self._saved_draw: tuple[int, str | None] | None = None
+        self._checks = experiment.PassChecks()
         self._unreported_setup_s: list[float] = []
         # Not a method: whatever keeps this must not keep the DataModule, and with it the workers, alive.
         self._count_as_setup: Callable[[float], None] = self._unreported_setup_s.append
@@ -109,12 +107,13 @@ class BaseDataModule(CommonOptions, DataKind):
 
     def state_dict(self) -> dict[str, Any]:
         position = self._cursor.save(self.trainer)
+        drawn = {} if position is None else self._checks.describe_draw(self._plan("train"), position["epoch"])
         return {
             "version": FORMAT_VERSION,
             "classes": [str(name) for name in self.classes],
             "target_kind": self.target_kind,
             "position": position,
-            "experiment": None if position is None else self._describe(["train"]) | self._draw_of(position["epoch"]),
+            "experiment": None if position is None else self._describe(["train"]) | drawn,
         }
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
@@ -133,8 +132,8 @@ class BaseDataModule(CommonOptions, DataKind):
             return
         if changed := differences(self._describe(["train"]), state_dict["experiment"]):
             experiment.mention_inexact_resume(changed)
-        else:  # Compared when its pass begins, by when callbacks have restored what they do to the sampler.
-            self._saved_draw = state_dict["position"]["epoch"], state_dict["experiment"].get(_DRAW)
+        else:
+            self._checks.expect_draw(state_dict["experiment"], state_dict["position"]["epoch"])
 
     def __str__(self) -> str:
         # Lightning's own version would start every loader, and LightningCLI calls this for its debug log.
@@ -208,10 +207,6 @@ class BaseDataModule(CommonOptions, DataKind):
             description |= {"shuffle": self.shuffle, "drop_last": self.drop_last} | self.describe_experiment()
         return description
 
-    def _draw_of(self, epoch: int) -> dict[str, str | None]:
-        plan = self._plan("train")
-        return {_DRAW: plan.fingerprint(epoch)} if plan.is_live else {}
-
     def _loaders(self, stage: str) -> Loader | list[Loader]:
         loaders = [self._loader(split) for split in self._splits_of(stage)]
         return loaders if len(loaders) > 1 else loaders[0]
@@ -233,7 +228,7 @@ class BaseDataModule(CommonOptions, DataKind):
             loader.set_epoch(epoch)  # Lightning asks for the length before it names the epoch.
         plan.redraw_from(epoch)
         experiment.check_steps(split, plan, epoch)
-        self._counted[split] = plan.steps(epoch)
+        self._checks.counted[split] = plan.steps(epoch)
         return loader
 
     def _feed(self, split: str) -> Feed:
@@ -295,19 +290,10 @@ class BaseDataModule(CommonOptions, DataKind):
                 "DataModule itself as Trainer.fit(model, datamodule=...), or make the loader after the group."
             )
         self._follow_changes(split, loader)
-        position, plan = None if trainer is None else self._cursor.locate(trainer, loader), loader.plan
-        plan.redraw_from(0 if position is None else position[0])
-        if position is None:
-            return None
-        epoch, _, limit = position
-        if plan.is_live and is_distributed():
-            experiment.check_draws_agree(split, plan, epoch)
-        if limit == self._counted[split] != plan.steps(epoch):
-            experiment.mention_other_length(split, self._counted[split], plan.steps(epoch))
-        if plan.training:
-            saved, self._saved_draw = self._saved_draw, None
-            if saved is not None and saved[0] == epoch and saved[1] != plan.fingerprint(epoch):
-                experiment.mention_inexact_resume([f"what the sampler draws in epoch {epoch}"])
+        position = None if trainer is None else self._cursor.locate(trainer, loader)
+        loader.plan.redraw_from(0 if position is None else position[0])
+        if position is not None:
+            self._checks.check(split, loader.plan, epoch=position[0], limit=position[2])
         return position
 
     def _follow_changes(self, split: str, loader: Loader) -> None:

@@ -2,14 +2,16 @@
 
 import os
 import warnings
+from collections.abc import Mapping
 from typing import Any
 
 import torch
 
 from lightning_fastload.core.errors import ConfigError, FastloadWarning
 from lightning_fastload.core.plan import Plan
-from lightning_fastload.runtime.lightning.ranks import check_ranks_agree, tell_ranks_of
+from lightning_fastload.runtime.lightning.ranks import check_ranks_agree, is_distributed, tell_ranks_of
 
+_DRAW = "draw of the unfinished epoch"
 # Left alone, torch seeds itself with 53 or 64 random bits.
 _LARGEST_CHOSEN_SEED = 1 << 36
 
@@ -51,22 +53,43 @@ def mention_torchs_seed() -> None:
         )
 
 
-def check_draws_agree(split: str, plan: Plan, epoch: int) -> None:
-    """Compare an epoch of a user's sampler across the ranks, which must all call this together."""
+class PassChecks:
+    """Compares each pass that a Trainer begins with what the Trainer, a checkpoint and the other ranks expect."""
+
+    def __init__(self) -> None:
+        self.counted: dict[str, int] = {}
+        """The length that each split's loader had when it was made."""
+        self._saved: tuple[int, str | None] | None = None
+
+    def describe_draw(self, plan: Plan, epoch: int) -> dict[str, str | None]:
+        return {_DRAW: plan.fingerprint(epoch)} if plan.is_live else {}
+
+    def expect_draw(self, description: Mapping[str, Any], epoch: int) -> None:
+        """It is compared when its pass begins, by when callbacks have restored what they do to the sampler."""
+        self._saved = epoch, description.get(_DRAW)
+
+    def check(self, split: str, plan: Plan, epoch: int, limit: float) -> None:
+        if plan.is_live and is_distributed():
+            _check_draws_agree(split, plan, epoch)
+        if limit == (counted := self.counted[split]) != (steps := plan.steps(epoch)):
+            effect = "more, so it cuts it short" if steps > counted else "fewer, so it may skip a validation"
+            _warn(
+                f"The Trainer counted {counted} {split} batches, and this pass has {effect}. Pass "
+                "reload_dataloaders_every_n_epochs=1 to have them counted for each epoch."
+            )
+        if plan.training:
+            saved, self._saved = self._saved, None
+            if saved is not None and saved[0] == epoch and saved[1] != plan.fingerprint(epoch):
+                mention_inexact_resume([f"what the sampler draws in epoch {epoch}"])
+
+
+def _check_draws_agree(split: str, plan: Plan, epoch: int) -> None:
     try:
         drawn = plan.fingerprint(epoch)
     except Exception as error:
         tell_ranks_of(error)
         raise
     check_ranks_agree({f"epoch {epoch} of the {split} sampler": drawn})
-
-
-def mention_other_length(split: str, counted: int, steps: int) -> None:
-    effect = "cuts it short" if steps > counted else "may skip the validation at its end"
-    _warn(
-        f"The Trainer counted {counted} {split} batches, and this pass has {'more' if steps > counted else 'fewer'}, "
-        f"so it {effect}. Pass reload_dataloaders_every_n_epochs=1 to have them counted for each epoch."
-    )
 
 
 def mention_inexact_resume(changed: list[str]) -> None:

@@ -24,7 +24,7 @@ def check_sampler(name: str, sampler: Any) -> None:
 def stated_length(name: str, sampler: Any) -> int:
     try:
         return len(sampler)
-    except (TypeError, NotImplementedError) as error:  # As from a BatchSampler around a sampler without a length.
+    except (TypeError, ValueError, NotImplementedError) as error:  # From a wrapper of one without, or from PyG's.
         raise _no_length(name, sampler) from error
 
 
