@@ -68,3 +68,31 @@ class UsesThreads(Noisy):
 
         blurred = cv2.GaussianBlur(np.ones((600, 600), np.float32), (9, 9), 0)
         return (torch.from_numpy(blurred) @ torch.ones(600, 600)).mean(), torch.get_num_threads()
+
+
+class InHdf5:
+    def __init__(self, path, size):
+        self.path, self.size, self.file = path, size, None
+
+    def __len__(self):
+        return self.size
+
+    def __getitem__(self, index):
+        import h5py
+
+        self.file = self.file or h5py.File(self.path)
+        return self.file["rows"][index]
+
+
+class Windows:
+    """Each sample is a stretch of a series, and the row that follows it."""
+
+    def __init__(self, series, width):
+        self.windows = np.lib.stride_tricks.sliding_window_view(series[:-1], width, axis=0)
+        self.following = series[width:]
+
+    def __len__(self):
+        return len(self.windows)
+
+    def __getitem__(self, index):
+        return self.windows[index].copy(), self.following[index]

@@ -17,6 +17,7 @@ from lightning_fastload import DatasetDataModule, FastloadError, ImageDataModule
 from tests.conftest import OPTIONAL_LIBRARIES, is_installed
 from tests.support.datasets import Noisy
 from tests.support.kinds import IMAGES, KINDS
+from tests.support.sampled_ranks import run_all
 from tests.support.trainers import Recorder, quiet_trainer
 
 EVALUATED = 499
@@ -97,6 +98,7 @@ def main(folder, strategy, devices, nodes, accelerator):
         refusal(trainer(), DatasetDataModule(Noisy(8 + rank), num_workers=0)),
         refusal(trainer(), ImageDataModule(folder / ("nowhere" if rank else "data"), num_workers=0)),
     ]
+    results["sampled"] = run_all(folder, trainer, rank, devices * nodes)
     results["local_rank"] = whole.local_rank
     (folder / f"rank{rank}.json").write_text(json.dumps(results))
     whole.strategy.barrier()

@@ -15,6 +15,7 @@ from PIL import Image
 
 from tests.support.kinds import IMAGES
 from tests.support.many_ranks import EVALUATED, INSTALLED, Scores
+from tests.support.sampled_ranks import check_all
 from tests.support.trainers import quiet_trainer
 
 ACCURACY = len(range(0, EVALUATED, 3)) / EVALUATED
@@ -77,6 +78,7 @@ def check_everything(folder, ranks):
         assert [row[1] for row in rows[:EVALUATED]] == [classes[index % 3] for index in range(EVALUATED)]
         assert len(rows) == EVALUATED + (22 if kind.name == "graph" else 0)  # A graph predicts all its nodes.
 
+    check_all([rank["sampled"] for rank in ranks])
     for rank in ranks:
         assert (len(rank["few"]["train"]), rank["few"]["logged_epoch"]) == (1, 1.0)
         seeds, sizes, missing = rank["refusals"]
