@@ -19,7 +19,7 @@ from graph_data import load_products_like
 from harness import endless, interleave, print_figures, steady_rate
 
 from lightning_fastload import Graph, GraphDataModule, import_dgl
-from lightning_fastload.graph.storage.adjacency import EdgeRun, sort_edges
+from lightning_fastload.graph.structure.adjacency import EdgeRun, sort_edges
 from lightning_fastload.runtime.host.limits import usable_cores
 
 

@@ -10,12 +10,14 @@ if TYPE_CHECKING:
     from lightning_fastload.graph.batch import GraphBatch, LinkBatch, PygBatch
     from lightning_fastload.graph.datamodule import GraphDataModule
     from lightning_fastload.graph.dgl_import import import_dgl
+    from lightning_fastload.graph.typed_batch import HeteroPygBatch
     from lightning_fastload.image.batch import ImageBatch
     from lightning_fastload.image.cache.options import ImageCache
     from lightning_fastload.image.datamodule import ImageDataModule
     from lightning_fastload.monitor.callbacks import DeviceOverlap, LoaderLatency
     from lightning_fastload.monitor.loader_monitor import LoaderMonitor
     from lightning_fastload.runtime.backend import Backend
+    from lightning_fastload.runtime.lightning.embeddings import EmbeddingWriter
     from lightning_fastload.runtime.lightning.predictions import PredictionWriter
     from lightning_fastload.sources.manifest import Manifest
     from lightning_fastload.tuning.sweep import tune
@@ -28,11 +30,13 @@ _MODULES = {
     "Backend": "runtime.backend",
     "DatasetDataModule": "dataset.datamodule",
     "DeviceOverlap": "monitor.callbacks",
+    "EmbeddingWriter": "runtime.lightning.embeddings",
     "FastloadError": "core.errors",
     "FastloadWarning": "core.errors",
     "Graph": "graph.arrays",
     "GraphBatch": "graph.batch",
     "GraphDataModule": "graph.datamodule",
+    "HeteroPygBatch": "graph.typed_batch",
     "ImageBatch": "image.batch",
     "ImageCache": "image.cache.options",
     "ImageDataModule": "image.datamodule",
@@ -53,11 +57,13 @@ __all__ = [
     "Backend",
     "DatasetDataModule",
     "DeviceOverlap",
+    "EmbeddingWriter",
     "FastloadError",
     "FastloadWarning",
     "Graph",
     "GraphBatch",
     "GraphDataModule",
+    "HeteroPygBatch",
     "ImageBatch",
     "ImageCache",
     "ImageDataModule",

@@ -1,6 +1,12 @@
-"""`fastload check`: decode a whole dataset of images or videos, and report its classes, sizes and bad files."""
+"""`fastload check`: read all of a dataset. For images or videos, report classes, sizes and bad files; for a graph, its
+types, degrees and splits, and what leaks between those.
+"""
 
 import argparse
+import inspect
+from typing import Any
+
+import yaml
 
 from lightning_fastload.core import registry
 from lightning_fastload.core.kind import TextTable
@@ -10,15 +16,29 @@ from lightning_fastload.runtime.host import limits
 def main(command: str, arguments: list[str]) -> int:
     kinds = {name: kind for name, kind in registry.usable_kinds().items() if kind.check}
     parser = argparse.ArgumentParser(
-        prog=f"fastload {command}", description=__doc__, epilog="Exits with 1 if a file is bad."
+        prog=f"fastload {command}",
+        description=__doc__,
+        epilog="For a graph, --data.NAME=VALUE sets the DataModule's arguments. Exits with 1 if a file is bad, or if a "
+        "graph's splits overlap.",
     )
-    parser.add_argument("path", metavar="PATH", help="a folder, a manifest or tar shards, local or by URL")
+    parser.add_argument("path", metavar="PATH", help="a folder, a manifest or tar shards, local or by URL; or a graph")
     parser.add_argument("-j", "--workers", type=int, default=limits.usable_cores(), help="default: one per core")
     parser.add_argument("--kind", choices=kinds, help="default: whichever the source has more of")
-    flags = parser.parse_args(arguments)
-    kind = kinds[flags.kind] if flags.kind else registry.recognise(flags.path, kinds)[0]
-    assert kind.check
-    tables, files, bad = kind.check(flags.path, flags.workers)
+    settings = [each.removeprefix("--data.") for each in arguments if each.startswith("--data.")]
+    flags = parser.parse_args([each for each in arguments if not each.startswith("--data.")])
+    try:
+        options = {name: yaml.safe_load(value) for name, value in (each.split("=", 1) for each in settings)}
+    except (ValueError, yaml.YAMLError):
+        parser.error("write each of the DataModule's arguments as --data.NAME=VALUE, with the value in YAML")
+    checks: dict[str, Any] = {name: kind.check for name, kind in kinds.items()}
+    if options:
+        takers = [name for name, check in checks.items() if "options" in inspect.signature(check).parameters]
+        if flags.kind not in (None, *takers):
+            parser.error(f"--data.NAME=VALUE applies only to: {', '.join(takers)}")
+        tables, files, bad = checks[flags.kind or takers[0]](flags.path, flags.workers, options=options)
+    else:
+        check: Any = checks[flags.kind] if flags.kind else registry.recognise(flags.path, kinds)[0].check
+        tables, files, bad = check(flags.path, flags.workers)
     for table in tables:
         print(f"{_as_text(table)}\n")
     print(f"{len(bad):,} of {files:,} files are bad{':' if bad else '.'}")
@@ -29,8 +49,9 @@ def main(command: str, arguments: list[str]) -> int:
 
 def _as_text(rows: TextTable) -> str:
     width = max(len(row[0]) for row in rows)
+    each = max([11, *(len(cell) + 2 for row in rows for cell in row[1:])])
     return "\n".join(
-        _printable(f"{title:{width}}" + "".join(f"{cell:>11}" for cell in cells)) for title, *cells in rows
+        _printable(f"{title:{width}}" + "".join(f"{cell:>{each}}" for cell in cells)) for title, *cells in rows
     )
 
 

@@ -1,4 +1,4 @@
-"""A generated graph to try things on."""
+"""Generated graphs to try things on."""
 
 from pathlib import Path
 
@@ -25,6 +25,23 @@ def generate_graph(
     table += noise * random.normal(size=table.shape)
     train, val, test = np.split(random.permutation(nodes), [nodes * 3 // 5, nodes * 4 // 5])
     return Graph(np.r_[src, dst], np.r_[dst, src], table.astype(np.float32), labels, train, val, test)
+
+
+def generate_purchases(
+    count: int = 12_000, *, users: int = 300, items: int = 200, tastes: int = 8, seed: int = 0
+) -> pd.DataFrame:
+    """A year of purchases, with the columns user, item and time.
+
+    Users mostly buy items of one taste, and change it once. So their latest purchases tell more than who they are.
+    """
+    random = np.random.default_rng(seed)
+    user, days = random.integers(users, size=count), np.sort(random.uniform(0, 365, count))
+    has_changed = days > random.uniform(0, 365, users)[user]
+    taste = random.integers(tastes, size=(users, 2))[user, has_changed.astype(int)]
+    liked = random.integers(items // tastes, size=count) * tastes + taste
+    item = np.where(random.random(count) < 0.9, liked, random.integers(items, size=count))
+    time = np.datetime64("2024-01-01") + (days * 86_400).astype("timedelta64[s]")
+    return pd.DataFrame({"user": user, "item": item, "time": time})
 
 
 def write_graph(graph: Graph, folder: Path) -> Path:

@@ -1,9 +1,11 @@
+from types import MappingProxyType
+
 import numpy as np
 import pytest
 import torch
 
 from lightning_fastload.testing import LoaderContract
-from tests.graph.samples import BACKENDS, FORMATS, data_of, seeds_of, small_graph
+from tests.graph.samples import BACKENDS, BUYS, FORMATS, data_of, seeds_of, shop, small_graph
 
 
 @pytest.fixture(params=BACKENDS)
@@ -64,3 +66,44 @@ class TestLinks(GraphContract):
 
     def tensors(self, batch):
         return tensors_of(batch)
+
+
+class WithTypes(LoaderContract):
+    """Each backend with one of the two formats, which they assemble by the same code."""
+
+    @pytest.fixture(params=["cpu", pytest.param("torch-gpu", marks=pytest.mark.dgl)])
+    def backend(self, request):
+        return request.param
+
+    @pytest.fixture
+    def build(self, backend):
+        form = "pyg" if backend == "cpu" or torch.cuda.is_available() else "dgl"
+        return lambda **options: data_of(shop(2048), [3, 3], batch_format=form, **self.options, **options)
+
+    def tensors(self, batch):
+        if hasattr(batch, "blocks"):
+            edges = (torch.stack(each.edges(etype=kind)) for each in batch.blocks for kind in each.canonical_etypes)
+            return [*batch.input_nodes.values(), *batch.features.values(), *edges]
+        return [*batch.n_id_dict.values(), *batch.x_dict.values(), *batch.edge_index_dict.values()]
+
+
+class TestTypedNodes(WithTypes):
+    options = MappingProxyType({})
+
+    def ids(self, batch):
+        return (
+            batch.output_nodes["user"] if hasattr(batch, "blocks") else batch["user"].n_id[: len(batch.ids)]
+        ).tolist()
+
+
+class TestTimedLinks(WithTypes):
+    options = MappingProxyType({"task": "link", "time_attr": "day", "edge_types": BUYS, "split": [0.15, 0.1]})
+
+    def ids(self, batch):
+        if hasattr(batch, "blocks"):
+            nodes, ends = batch.positive_graph.ndata["_ID"], batch.positive_graph.edges(etype=BUYS)
+        else:
+            nodes, ends = batch.n_id_dict, batch[BUYS].edge_label_index[:, : len(batch.ids)]
+        return list(
+            zip(nodes["user"][ends[0]].tolist(), nodes["item"][ends[1]].tolist(), batch.seed_time.tolist(), strict=True)
+        )

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import torch
 
 from lightning_fastload import Graph, GraphDataModule, import_dgl
 from tests.support.trainers import device_for
@@ -34,6 +35,24 @@ def small_graph(**changes):
         "edge_data": {"ends": np.stack([src, dst], axis=1), "weight": random.random(400).astype(np.float32)},
     }
     return Graph(**(arrays | changes))
+
+
+BUYS, SOLD, FOLLOWS = ("user", "buys", "item"), ("item", "rev_buys", "user"), ("user", "follows", "user")
+
+
+def shop(width=3):
+    """A `HeteroData` of 40 users and 12 items without features. Feature 0 of a user is its number."""
+    data, random = pytest.importorskip("torch_geometric.data").HeteroData(), np.random.default_rng(0)
+    users, bought = torch.arange(40), torch.tensor(np.stack(np.divmod(random.choice(40 * 12, 150, replace=False), 12)))
+    features = torch.cat([users[:, None], torch.tensor(random.random((40, width - 1)))], dim=1).float()
+    data["user"].update({"x": features, "y": users % 3, "joined": users + 20, "train_mask": users < 22})
+    data["user"].update({"val_mask": (users >= 22) & (users < 35), "test_mask": users >= 35})
+    data["item"].num_nodes = 12
+    tables = {"day": torch.tensor(random.integers(60, size=150)), "stars": (bought[1] % 5 + 1).float()}
+    data[BUYS].update({"edge_index": bought} | tables)
+    data[SOLD].update({"edge_index": bought.flip(0)} | tables)
+    data[FOLLOWS].edge_index = torch.stack([users[:-1], users[1:]])
+    return data
 
 
 def data_of(source=None, fanouts=None, **options):

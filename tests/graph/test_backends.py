@@ -13,7 +13,7 @@ from lightning_fastload.core.plan import Plan
 from lightning_fastload.graph.backends import cpu
 from lightning_fastload.graph.backends.dgl import DglCpuBackend, DglGpuBackend, DglUvaBackend
 from lightning_fastload.graph.backends.torch_gpu import TorchGpuBackend
-from lightning_fastload.graph.storage import shared as store
+from lightning_fastload.graph.storage import building as store
 from lightning_fastload.runtime.settings import Settings
 from tests.graph.samples import (
     BACKENDS,
@@ -149,7 +149,8 @@ def test_eval_fanouts_replace_the_dgl_sampler_in_evaluation():
     assert len(next(iter(data.val_dataloader())).blocks) == 2
 
 
-@pytest.mark.parametrize("backend", DGL_BACKENDS)
+@pytest.mark.dgl
+@pytest.mark.parametrize("backend", BACKENDS)
 def test_heterogeneous_nodes(backend):
     graph, dgl = shop(), import_dgl()
     fanouts = [2, {"buys": 0, "sold_to": 3, "follows": -1}]
@@ -175,7 +176,8 @@ def test_heterogeneous_nodes(backend):
     assert data.sample_names("train", np.array([14])) == ["user:14"]
 
 
-@pytest.mark.parametrize("backend", DGL_BACKENDS)
+@pytest.mark.dgl
+@pytest.mark.parametrize("backend", BACKENDS)
 def test_heterogeneous_links_leave_out_their_reverse_type(backend):
     graph, buys, sold = shop(), ("user", "buys", "item"), ("item", "sold_to", "user")
     split = {"train": {"buys": np.arange(70)}, "val": {"buys": np.arange(70, 90)}}
@@ -267,9 +269,10 @@ def test_batches_arrive_intact_on_the_gpu_under_load(backend):
 def test_options_that_a_backend_cannot_honour_name_one_that_can():
     sampler = import_dgl().dataloading.LaborSampler([2])
     for source, options, message in (
-        (shop(), {}, "'cpu' cannot take a heterogeneous graph.*dgl-cpu"),
-        (shop(), {"backend": "torch-gpu"}, "'torch-gpu' cannot take a heterogeneous graph.*dgl-gpu"),
-        (shop(), {"backend": "dgl-cpu"}, 'cannot hold a heterogeneous graph.*"dgl"'),
+        (shop(), {"backend": "dgl-cpu"}, "cannot take a heterogeneous graph in .*pyg.*'cpu'"),
+        (None, {"backend": "dgl-cpu", "time_attr": "year"}, "'dgl-cpu' cannot take time_attr.*'cpu'"),
+        (None, {"backend": "dgl-cpu", "disjoint": True}, "'dgl-cpu' cannot take disjoint.*'cpu'"),
+        (None, {"backend": "dgl-cpu", "sample_weights": "year"}, "'dgl-cpu' cannot take sample_weights.*'cpu'"),
         (shop(), {"backend": "dgl-cpu", "batch_format": "dgl", "fanouts": [{"buys": 1}]}, "name each edge type"),
         (None, {"dgl_sampler": sampler}, "'cpu' cannot take dgl_sampler.*dgl-cpu"),
         (None, {"prefetch_features": False, "batch_format": "dgl"}, "'cpu' cannot take prefetch_features.*dgl-cpu"),

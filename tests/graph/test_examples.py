@@ -9,7 +9,7 @@ import yaml
 from lightning_fastload import GraphDataModule
 from lightning_fastload.cli.main import main
 from lightning_fastload.models.graph import GraphSage, LinkSage
-from lightning_fastload.models.graph_data import generate_graph, write_graph
+from lightning_fastload.models.graph_data import generate_graph, generate_purchases, write_graph
 from lightning_fastload.runtime.lightning.options import CommonOptions
 from tests.graph.samples import DGL, GPU, dgl_has_cuda, small_graph
 
@@ -46,6 +46,22 @@ def test_the_example_script(folder, flags, score, least, monkeypatch, capsys):
     results = import_module("train_graph").main([str(folder), *f"{flags} --epochs 3 --lr 0.01 -j 0".split()])
     assert results[score] > least
     assert ("layer by layer" in capsys.readouterr().out) == (score == "test_accuracy")
+
+
+def test_the_example_of_links_in_time(monkeypatch):
+    monkeypatch.syspath_prepend(EXAMPLES)
+    generate_purchases(2000, users=40, items=40).to_csv("purchases.csv", index=False)
+    flags = "purchases.csv --node-types user item --data-backend cpu --num-neighbors 5 --hidden-size 16 --epochs 3 -j 0"
+    assert (
+        import_module("train_temporal_links").main([*flags.split(), "--lr", "0.03"])["test_mrr"] > 0.3
+    )  # By chance 0.17.
+
+
+def test_a_config_trains_on_a_graph_with_types(tmp_path):
+    generate_purchases(200, users=10, items=40).to_csv(table := tmp_path / "purchases.csv", index=False)
+    options = "node_types=[user, item]", "time_attr=time", "split={val: '2024-11-01'}", "eval_fanouts=[2, 2]"
+    assert fit("link", table, *(f"--data.{each}" for each in options), "--trainer.max_epochs=1") == 0
+    assert LinkSage.load_from_checkpoint(*Path().rglob("*.ckpt")).hparams.graph_types["nodes"]["user"] == 10
 
 
 def test_the_node_configs_differ_only_in_backend_and_format():

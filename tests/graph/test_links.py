@@ -110,12 +110,10 @@ def test_node_data_that_pyg_calls_y_reaches_a_batch_of_links():
     assert batch.labels is None
 
 
-def test_a_split_that_leaks_or_brings_negatives_warns():
+def test_a_split_that_leaks_warns():
     graph = Graph([0, 1, 2], [1, 0, 0])
     with pytest.warns(FastloadWarning, match="1 training links are also validation or test links"):
         data_of(graph, task="link", split={"train": [0, 2], "val": [1]}).setup("fit")
-    with pytest.warns(FastloadWarning, match="own negatives are not used"):
-        data_of(graph, task="link", split={"train": {"edge": [[2, 0]], "edge_neg": [[1, 2]]}}).setup("fit")
 
 
 @pytest.mark.parametrize(

@@ -7,10 +7,12 @@ import torch
 from scipy import stats
 
 from lightning_fastload import Graph, import_dgl
-from lightning_fastload.graph.sampling import on_host as sampler
+from lightning_fastload.graph.sampling import relabel
+from lightning_fastload.graph.sampling.neighbourhood import Query, Topology
 from lightning_fastload.graph.sampling.on_host import sample_neighbours
-from lightning_fastload.graph.storage import adjacency
-from lightning_fastload.graph.storage.adjacency import Adjacency, EdgeRun, sort_edges
+from lightning_fastload.graph.structure import adjacency
+from lightning_fastload.graph.structure.adjacency import Adjacency, EdgeRun, sort_edges
+from lightning_fastload.graph.structure.content import EDGES
 from tests.graph.samples import BACKENDS, FORMATS, NODES, data_of, edge_set, hops_of, seeds_of, small_graph
 
 SIGNIFICANCE = 1e-4
@@ -20,6 +22,12 @@ def stars(centres, degree, **more):
     """Each centre has the same `degree` neighbours, so one batch repeats one draw many times."""
     src, dst = np.tile(np.arange(degree), centres), np.repeat(np.arange(centres), degree) + degree
     return Graph(src, dst, train=np.arange(centres) + degree, **more)
+
+
+def sampled_from(adjacency, seeds, fanouts):
+    graph = Topology({EDGES[0]: len(adjacency.starts) - 1}, {EDGES: adjacency})
+    sampled = sample_neighbours(graph, Query({EDGES[0]: seeds}, [{EDGES: fanout} for fanout in fanouts]))
+    return sampled.nodes[EDGES[0]], [hop.edges[EDGES] for hop in sampled.hops]
 
 
 def drawn_sets(data):
@@ -81,7 +89,7 @@ def test_one_node_is_drawn_for_anew_at_each_hop_and_epoch():
     assert len(by_epoch) == 6
     assert stats.chisquare(list(by_epoch.values())).pvalue > SIGNIFICANCE
     star = Adjacency(np.r_[0, np.full(101, 100)], np.arange(1, 101, dtype=np.int32), {})
-    first, second = sample_neighbours(star, np.array([0]), [5, 5], 0).hops
+    _, (first, second) = sampled_from(star, np.array([0]), [5, 5])
     assert set(first.positions) != set(second.positions)
 
 
@@ -116,12 +124,12 @@ def test_relabelling_by_marks_and_by_sorting_agree(monkeypatch):
     starts, sources, _ = sort_edges(edges, [], 200_000, 200_000, source_type=np.int32, with_ids=False, threads=1)
     results = []
     for words in (0, 10**6):
-        monkeypatch.setattr(sampler, "_WORDS_PER_SORTED_NODE", words)
-        sampled = sample_neighbours(Adjacency(starts, sources, {}), nodes[:50], [4, 4, 4], 7)
-        assert len(set(sampled.nodes)) == len(sampled.nodes) > 1000
-        for hop in sampled.hops:
-            assert np.array_equal(sampled.nodes[hop.sources], sources[hop.positions])
-        results.append(sampled.nodes.tolist())
+        monkeypatch.setattr(relabel, "_WORDS_PER_SORTED_NODE", words)
+        reached, hops = sampled_from(Adjacency(starts, sources, {}), np.r_[nodes[:50], nodes[:50]], [4, 4, 4])
+        assert len(set(reached)) + 50 == len(reached) > 1000
+        for hop in hops:
+            assert np.array_equal(reached[hop.sources], sources[hop.positions])
+        results.append([reached.tolist(), hops[-1].sources.tolist()])
     assert results[0] == results[1]
 
 

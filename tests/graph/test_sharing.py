@@ -17,9 +17,12 @@ from lightning_fastload.cache import mapped
 from lightning_fastload.cache.folder import CacheFolder
 from lightning_fastload.cache.rules import GRAPHS
 from lightning_fastload.graph.storage import shared as store
+from lightning_fastload.models.graph import LinkSage
 from lightning_fastload.models.graph_data import generate_graph, write_graph
 from tests.graph.forms import ODD_IDS, expected, write_folder
-from tests.graph.samples import BACKENDS, data_of, described, read
+from tests.graph.samples import BACKENDS, BUYS, data_of, described, read, shop
+from tests.graph.two_ranks import RANKED
+from tests.support.trainers import quiet_trainer
 
 
 @pytest.fixture
@@ -48,13 +51,20 @@ def test_one_of_two_ranks_builds_and_both_map_the_same_files(tmp_path, cached):
         assert first[source]["steps"] == second[source]["steps"] == 2
     assert (tmp_path / "graph" / "features.npy").stat().st_ino in first["folder"]["files"]
 
+    # The same run has trained on a graph with types, ranked links and written embeddings, as one rank would.
+    model = LinkSage.load_from_checkpoint(tmp_path / "typed.ckpt").eval()
+    links = data_of(shop(), task="link", split={"train": {BUYS: range(64)}, "test": {BUYS: range(64, 69)}}, **RANKED)
+    assert first["typed"] == pytest.approx(quiet_trainer().test(model, datamodule=links, verbose=False)[0], rel=1e-4)
+    (batch,) = data_of(shop(), split={"predict": [30, 2, 7, 11, 5]}).predict_dataloader()
+    np.testing.assert_allclose(np.load(tmp_path / "users.npy"), model.predict_step(batch, 0).detach(), atol=1e-4)
+
 
 @pytest.mark.parametrize("backend", BACKENDS)
 def test_a_second_start_reads_and_sorts_nothing(folder, cached, backend, monkeypatch):
     (ids,) = ODD_IDS[3].values
     first = read(write_folder(folder, ids), backend=backend)
     monkeypatch.delattr(store, "prepare")
-    monkeypatch.delattr(store, "sort_edges")
+    monkeypatch.delattr(store, "Builder")
     assert read(folder, backend=backend) == first == expected(ids)
     assert sorted(path.name for path in folder.iterdir()) == ["edges.csv", "features.npy", "nodes.csv"]
 

@@ -15,8 +15,8 @@ from lightning_fastload.cache.rules import GRAPHS
 from lightning_fastload.graph.options import ReadOptions, Structure
 from lightning_fastload.graph.storage import entries as cache
 from lightning_fastload.graph.storage import shared as store
-from lightning_fastload.graph.storage.content import EDGES, NODES, Edges
 from lightning_fastload.graph.storage.shared import GraphStore
+from lightning_fastload.graph.structure.content import EDGES, NODES, Edges
 from tests.graph.samples import data_of
 
 STORED = Path(__file__).parent / "stored" / "v1"

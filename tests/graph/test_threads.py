@@ -11,8 +11,8 @@ import torch
 from lightning_fastload import FastloadError
 from lightning_fastload.graph.backends import cpu
 from lightning_fastload.graph.backends.buffers import BufferPool
-from lightning_fastload.graph.sampling import gather
-from lightning_fastload.graph.sampling.gather import gather_rows
+from lightning_fastload.graph.structure import gather
+from lightning_fastload.graph.structure.gather import gather_rows
 from tests.graph.samples import FORMATS, NODES, data_of, small_graph
 
 

@@ -7,12 +7,14 @@ import weakref
 import numpy as np
 import pytest
 import torch
+from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from lightning_fastload import FastloadError, Graph, GraphDataModule
 from lightning_fastload.graph.backends import torch_gpu
 from lightning_fastload.models.graph import GraphSage
 from lightning_fastload.models.graph_data import generate_graph
-from tests.graph.samples import data_of
+from tests.graph.samples import data_of, shop
 from tests.support.trainers import quiet_trainer
 
 NODES = 2000
@@ -39,7 +41,9 @@ def graph():
     src, dst = random.integers(NODES, size=30_000), (random.random(30_000) ** 3 * (NODES - 50)).astype(np.int64)
     weights = {"weight": random.random(len(src), np.float32) ** 4}
     features = random.random((NODES, 256), np.float32)
-    return Graph(src, dst, features, np.arange(NODES) % 7, np.arange(0, NODES, 5), np.arange(1, 99), edge_data=weights)
+    return Graph(
+        src, dst, features, np.arange(NODES) % 7, np.arange(0, NODES, 5), np.arange(1, 490, 5), edge_data=weights
+    )
 
 
 def fields_of(batch):
@@ -81,6 +85,63 @@ def test_long_chains_of_taken_draws_end_as_on_the_cpu(device):
     assert torch.equal(ours.edge_index, expected.edge_index)
 
 
+class ReadBacks(TorchFunctionMode):
+    """Notes each call for which the host would wait for a GPU."""
+
+    def __init__(self):
+        super().__init__()
+        self.calls = []
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        if function.__name__ in ("tolist", "cpu", "numpy"):
+            self.calls.append(function.__name__)
+        return function(*args, **kwargs or {})
+
+
+class SizedByData(TorchDispatchMode):
+    """Notes the operations whose result, or its size, the host must fetch. `item` and `int` are among them."""
+
+    def __init__(self, calls):
+        super().__init__()
+        self.calls = calls
+
+    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+        name, kwargs = operation.__name__.partition(".")[0], kwargs or {}
+        if name.startswith("index") and isinstance(args[1], list):
+            waits = any(index is not None and index.dtype == torch.bool for index in args[1])
+        else:
+            tagged = {torch.Tag.dynamic_output_shape, torch.Tag.data_dependent_output} & set(operation.tags)
+            waits = name == "isin" or (tagged and kwargs.get("output_size") is None)
+        self.calls += [name] * bool(waits)
+        return operation(*args, **kwargs)
+
+
+def test_the_counter_of_read_backs_sees_every_kind():
+    values = torch.arange(4)
+    with ReadBacks() as counter, SizedByData(counter.calls):
+        _ = values.tolist(), int(values[0]), values[values > 1], values.unique(), torch.repeat_interleave(values)
+        _ = values[values], torch.repeat_interleave(values, output_size=6)
+    assert len(counter.calls) == 5
+
+
+@pytest.mark.parametrize(
+    ("source", "options"),
+    [
+        (None, {"fanouts": [5, 10, 15], "edge_data": ["_ID"]}),
+        (None, {"fanouts": [3, -1], "edge_weights": "weight", "task": "link"}),
+        (shop, {"fanouts": [2, 2, 2], "time_attr": "day", "task": "link"}),
+    ],
+    ids=["plain", "weighted links", "types and time"],
+)
+def test_the_host_waits_for_the_device_once_per_hop(graph, source, options):
+    batches = iter(
+        data_of(source() if source else graph, backend="torch-gpu", device="cpu", **options).train_dataloader()
+    )
+    with ReadBacks() as counter, SizedByData(counter.calls):
+        assert next(batches).num_edges
+    assert counter.calls == ["tolist"] * len(options["fanouts"])
+
+
 def test_tables_go_to_the_device_once_as_far_as_they_fit(graph, device, features_fit, caplog):
     data = data_of(graph, backend="torch-gpu", device=device, num_workers=9)
     with caplog.at_level(logging.INFO, "lightning.pytorch.fastload"):
@@ -106,7 +167,7 @@ def test_edges_that_do_not_fit_are_refused(graph, device, monkeypatch):
 def test_it_runs_on_the_cpu_only_when_told_to_and_auto_never_picks_it(graph):
     with pytest.raises(FastloadError, match="'torch-gpu' needs a CUDA"):
         quiet_trainer().fit(GraphSage(256, 7), GraphDataModule(graph, backend="torch-gpu", batch_format="pyg"))
-    assert data_of(graph)._choose_backend(torch.device("cuda"))[0] == "cpu"
+    assert data_of(graph).auto_backend(torch.device("cuda"))[0] == "cpu"
 
 
 def test_a_model_learns_from_it(device):

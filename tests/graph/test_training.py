@@ -150,11 +150,11 @@ def test_the_logged_loss_is_the_mean_over_labelled_seeds_and_hides_no_nan():
 
 @pytest.mark.dgl
 @pytest.mark.parametrize("task", ["node", "link"])
-def test_the_models_refuse_several_edge_types(task):
+def test_the_models_ask_for_the_types_of_a_graph_that_has_them(task):
     graph = import_dgl().heterograph({("node", relation, "node"): ([0, 1], [1, 2]) for relation in "ab"})
     graph.ndata["feat"] = torch.ones(3, 4)
     (batch,) = data_of(graph, task=task, split=[1], backend="dgl-cpu", batch_format="dgl").train_dataloader()
-    with pytest.raises(FastloadError, match="take homogeneous graphs"):
+    with pytest.raises(FastloadError, match="DataModule's graph_types"):
         (GraphSage(4, 5) if task == "node" else LinkSage(4))(batch)
 
 

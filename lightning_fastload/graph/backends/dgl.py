@@ -17,10 +17,10 @@ from lightning_fastload.graph.batching.assemble import assemble
 from lightning_fastload.graph.batching.dgl_graphs import owned_by_torch
 from lightning_fastload.graph.batching.packed import PackedBatch, Tables
 from lightning_fastload.graph.dgl_import import import_dgl, require_cuda
-from lightning_fastload.graph.sampling.gather import gather_rows
-from lightning_fastload.graph.storage.adjacency import Adjacency
-from lightning_fastload.graph.storage.content import EdgeType
-from lightning_fastload.graph.task import GraphTask, describe_seed
+from lightning_fastload.graph.structure.adjacency import Adjacency
+from lightning_fastload.graph.structure.content import EdgeType
+from lightning_fastload.graph.structure.gather import gather_rows
+from lightning_fastload.graph.task import GraphTask, Request, describe_seed
 from lightning_fastload.graph.tensors import as_tensor
 from lightning_fastload.runtime.backend import Backend, Produced
 from lightning_fastload.runtime.executors.processes import in_processes
@@ -47,20 +47,29 @@ class _DglBackend(Backend[GraphTask]):
         dgl, as_blocks = import_dgl(), task.batching.batch_format == "dgl"
         if self.needs_gpu or (as_blocks and settings.device.type != "cpu"):
             require_cuda(dgl, self.name, settings.side_stream)
-        if task.store.content.heterogeneous and not as_blocks:
-            raise ConfigError('batch_format="pyg" cannot hold a heterogeneous graph. Use batch_format="dgl".')
+        read_options = task.store.read_options
+        unsupported = {
+            "time_attr": read_options.time_attr,
+            "disjoint=True": task.batching.disjoint,
+            'a heterogeneous graph in batch_format="pyg"': task.store.content.heterogeneous and not as_blocks,
+            # They are drawn with replacement, and DGL's samplers take each seed once.
+            "sample_weights for nodes": read_options.sample_weights is not None and read_options.task == "node",
+        }
+        for option, is_set in unsupported.items():
+            if is_set:
+                raise ConfigError(f"Backend {self.name!r} cannot take {option}. Use 'cpu' or 'torch-gpu'.")
         if self.needs_gpu:
             self.workers = 0
-        self._counts = {kind: nodes.count for kind, nodes in task.store.content.nodes.items()}
+        self._counts = task.store.content.counts
         self._placed: Any = None
         self._lazy: Tables | None = None
 
     def start(self) -> None:
         store = self.task.store
         adjacencies = store.adjacencies(for_dgl=True, local_ranks=self.settings.local_ranks)
-        _check_fanouts(self.task.fanouts, list(adjacencies))
         tables = host_tables(store.content, adjacencies)
-        self._placed = store.shared_while_used((self.name, self.settings), lambda: self._place(adjacencies, tables))
+        with store.files.unchanged():
+            self._placed = store.shared_while_used((self.name, self.settings), lambda: self._place(adjacencies, tables))
         if not self.task.batching.prefetch_features:
             self._lazy = getattr(self._placed, "tables", tables).mapped(as_tensor)
         # Jobs go to the workers in turn, so this waits for each of them.
@@ -69,13 +78,14 @@ class _DglBackend(Backend[GraphTask]):
 
     def run(self, batches: Iterator[PlannedBatch]) -> Generator[Produced, None, None]:
         if isinstance(self._placed, Stage):
-            results = self._placed.run(map(self.task.request, batches))
+            results = self._placed.run(map(self._request, batches))
         else:
             results = Stage(self, Inline(self.settings)).run(batches)
         return (Produced(packed, len(planned), spans) for planned, packed, spans in results)
 
     def finish(self, payload: PackedBatch, planned: PlannedBatch) -> Any:
-        return assemble(payload, self.task, self._lazy)
+        with self.task.store.files.unchanged():
+            return assemble(payload, self.task, self._lazy)
 
     def close(self) -> None:
         self._placed = self._lazy = None
@@ -91,7 +101,12 @@ class _DglBackend(Backend[GraphTask]):
 
     def produce(self, planned: PlannedBatch, job: Job) -> PackedBatch:
         placed = self._placed
-        return placed.sampling.produce(self.task.request(planned), placed.tables, placed.take, job)
+        with self.task.store.files.unchanged():
+            return placed.sampling.produce(self.task.request(planned), placed.tables, placed.take, job)
+
+    def _request(self, planned: PlannedBatch) -> Request:
+        with self.task.store.files.unchanged():
+            return self.task.request(planned)
 
 
 class DglCpuBackend(_DglBackend):
@@ -102,7 +117,7 @@ class DglCpuBackend(_DglBackend):
     def _place(self, adjacencies: dict[EdgeType, Adjacency], tables: Tables) -> Stage | _Placed:
         gather_rows(np.zeros(1), np.zeros(1, np.int64))  # Compiled here once, and not by every worker.
         batching, weights = self.task.batching, self.task.store.read_options.edge_weights
-        producer = HostProducer(self._counts, adjacencies, tables, batching, weights)
+        producer = HostProducer(self._counts, adjacencies, tables, batching, weights, self.task.store.files)
         if self.settings.workers:
             stage = Stage(producer, in_processes(self.settings))
             self.settings.on_close.append(stage.close)  # All splits share it.
@@ -183,11 +198,3 @@ def _pinnable(array: np.ndarray) -> np.ndarray:
 def _as_bytes(tensor: Tensor) -> Tensor:
     """DGL would copy a boolean tensor, and the copy would not be pinned."""
     return tensor.view(torch.uint8) if tensor.dtype == torch.bool else tensor
-
-
-def _check_fanouts(fanouts: tuple[Any, ...], kinds: list[EdgeType]) -> None:
-    for fanout in fanouts:
-        if isinstance(fanout, dict):
-            named = [[kind for kind in kinds if name in (kind, kind[1])] for name in fanout]
-            if sorted(named) != [[kind] for kind in sorted(kinds)]:
-                raise ConfigError(f"The fanouts {fanout} must name each edge type once: {kinds}.")

@@ -16,8 +16,9 @@ from lightning_fastload.graph.batching import dgl_graphs
 from lightning_fastload.graph.batching.packed import PackedBatch, PackedGraph, Tables, attach_data, merge_blocks
 from lightning_fastload.graph.dgl_import import DglFirst, import_dgl
 from lightning_fastload.graph.options import Batching
-from lightning_fastload.graph.storage.adjacency import Adjacency
-from lightning_fastload.graph.storage.content import ID, EdgeType
+from lightning_fastload.graph.storage.mapped_files import MappedFiles
+from lightning_fastload.graph.structure.adjacency import Adjacency
+from lightning_fastload.graph.structure.content import ID, EdgeType
 from lightning_fastload.graph.task import Request, describe_seed
 from lightning_fastload.graph.tensors import as_tensor
 from lightning_fastload.runtime.job import Job
@@ -54,7 +55,7 @@ class DglSampling:
     ) -> PackedBatch:
         self._dgl.seed(derive_key(request.key, "dgl") >> 33)
         seeds = {kind: torch.from_numpy(nodes).to(self._device) for kind, nodes in request.seeds.items()}
-        excluded = None if request.positive is None else self._edges_joining(request.positive, seeds)
+        excluded = self._edges_joining(request.positive, seeds) if request.positive and request.hides_links else None
         result = self._sample(seeds if len(self.graph.ntypes) > 1 else next(iter(seeds.values())), request, excluded)
         timer.lap("sample")
         graphs, hop_sizes = self._packed(result, seeds), None
@@ -131,6 +132,7 @@ class HostProducer:
     tables: Tables
     batching: Batching
     edge_weights: str | None
+    files: MappedFiles
 
     @cached_property
     def sampling(self) -> DglSampling:
@@ -138,7 +140,8 @@ class HostProducer:
         return DglSampling(graph, torch.device("cpu"), self.batching, self.edge_weights)
 
     def produce(self, planned: Any, job: Job) -> PackedBatch:
-        return self.sampling.produce(planned, self.tables, take_into(job.empty), job)
+        with self.files.unchanged():
+            return self.sampling.produce(planned, self.tables, take_into(job.empty), job)
 
     def describe(self, sample_id: int) -> str:
         return describe_seed(sample_id)

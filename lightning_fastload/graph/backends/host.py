@@ -8,9 +8,9 @@ from torch import Tensor
 
 from lightning_fastload.graph.backends.buffers import BufferPool
 from lightning_fastload.graph.batching.packed import Tables
-from lightning_fastload.graph.sampling.gather import gather_rows
-from lightning_fastload.graph.storage.adjacency import Adjacency
-from lightning_fastload.graph.storage.content import Content, EdgeType
+from lightning_fastload.graph.structure.adjacency import Adjacency
+from lightning_fastload.graph.structure.content import Content, EdgeType
+from lightning_fastload.graph.structure.gather import gather_rows
 from lightning_fastload.graph.tensors import as_tensor
 from lightning_fastload.runtime.device.pinning import pin_in_place
 from lightning_fastload.runtime.job import Allocate

@@ -3,20 +3,19 @@
 import weakref
 from abc import abstractmethod
 from collections.abc import Generator, Iterator
+from itertools import pairwise
 from typing import Any, ClassVar, Generic
 
-import numpy as np
-import torch
 from torch import Tensor
 
 from lightning_fastload.core.errors import ConfigError
 from lightning_fastload.core.plan import PlannedBatch
 from lightning_fastload.graph.backends.host import buffer_pool, host_tables
 from lightning_fastload.graph.batching.assemble import assemble
-from lightning_fastload.graph.batching.packed import Frame, PackedBatch, PackedGraph, Relation
+from lightning_fastload.graph.batching.packed import Frame, HopSizes, PackedBatch, PackedGraph, Relation
 from lightning_fastload.graph.dgl_import import import_dgl, require_cuda
-from lightning_fastload.graph.sampling.neighbourhood import ArrayT, Hop, Neighbourhood
-from lightning_fastload.graph.storage.content import ID
+from lightning_fastload.graph.sampling.neighbourhood import ArrayT, Drawn, Neighbourhood, Query
+from lightning_fastload.graph.structure.content import ID, SUBGRAPH, EdgeType
 from lightning_fastload.graph.task import GraphTask, Request, describe_seed
 from lightning_fastload.graph.tensors import as_tensor
 from lightning_fastload.runtime.backend import Backend, Produced
@@ -32,8 +31,6 @@ class NativeSamplerBackend(Backend[GraphTask], Generic[ArrayT]):
         super().__init__(task, settings)
         content, batching = task.store.content, task.batching
         unsupported = {
-            f"a heterogeneous graph (it has the edge types {list(content.edges)})": content.heterogeneous,
-            "fanouts by edge type": not all(isinstance(fanout, int) for fanout in task.fanouts),
             "dgl_sampler": batching.dgl_sampler is not None,
             "prefetch_features=False": not batching.prefetch_features,
         }
@@ -46,15 +43,22 @@ class NativeSamplerBackend(Backend[GraphTask], Generic[ArrayT]):
             if settings.device.type != "cpu":
                 require_cuda(dgl, self.name, settings.side_stream)
         adjacencies = task.store.adjacencies(local_ranks=settings.local_ranks)
-        ((self._kind, self._adjacency),) = adjacencies.items()
+        self._topology = task.store.topology(adjacencies)
         self._tables = host_tables(content, adjacencies)
 
     @abstractmethod
-    def _sample(self, request: Request, allocate: Allocate) -> Neighbourhood[ArrayT]: ...
+    def _sample(self, query: Query, allocate: Allocate) -> Neighbourhood[ArrayT]: ...
 
     @abstractmethod
-    def _edge_index(self, hops: list[Hop[ArrayT]], allocate: Allocate) -> Tensor:
+    def _edge_index(self, hops: list[Drawn[ArrayT]], allocate: Allocate) -> Tensor:
         """The (2, E) edges of hops that each drew for the nodes which the one before reached."""
+
+    @abstractmethod
+    def _numbers(self, count: int, allocate: Allocate) -> Tensor:
+        """From 0 on."""
+
+    @abstractmethod
+    def _joined(self, parts: list[ArrayT], allocate: Allocate) -> Tensor: ...
 
     @abstractmethod
     def _gather(self, packed: PackedBatch, allocate: Allocate) -> None: ...
@@ -77,33 +81,58 @@ class NativeSamplerBackend(Backend[GraphTask], Generic[ArrayT]):
 
     def produce(self, planned: PlannedBatch, job: Job) -> PackedBatch:
         job.working_on(NO_SAMPLE)
-        request = self.task.request(planned)
-        sampled = self._sample(request, job.empty)
-        job.lap("sample")
-        packed = self._as_subgraph(request, sampled, job.empty) if self._as_pyg else self._as_blocks(request, sampled)
-        job.lap("collate")
-        self._gather(packed, job.empty)
-        job.lap("gather")
+        with self.task.store.files.unchanged():
+            request = self.task.request(planned)
+            sampled = self._sample(self.task.query(request), job.empty)
+            job.lap("sample")
+            packed = (self._as_subgraph if self._as_pyg else self._as_blocks)(request, sampled, job.empty)
+            job.lap("collate")
+            self._gather(packed, job.empty)
+            job.lap("gather")
         return packed
 
-    def _as_blocks(self, request: Request, sampled: Neighbourhood[ArrayT]) -> PackedBatch:
-        kind, blocks, nodes = self._kind[0], [], as_tensor(sampled.nodes)
-        # The seeds are copied, so that keeping them holds no buffer.
-        targets = nodes[: len(request.seeds[kind])].clone()
+    def _as_blocks(self, request: Request, sampled: Neighbourhood[ArrayT], allocate: Allocate) -> PackedBatch:
+        # DGL sorts types by name. The seeds are copied, so that keeping them holds no buffer.
+        seeds = _node_frames(sampled, {kind: len(request.seeds.get(kind, ())) for kind in sorted(sampled.nodes)})
+        targets = {kind: {name: column.clone() for name, column in frame.items()} for kind, frame in seeds.items()}
+        blocks = []
         for hop in sampled.hops:
-            csc = [as_tensor(hop.starts), as_tensor(hop.sources), nodes.new_empty(0)]
-            sources, relation = nodes[: hop.reached], Relation(self._kind, csc=csc, data=self._edge_frame([hop]))
-            blocks.append(PackedGraph({kind: {ID: sources}}, {kind: {ID: targets}}, [relation]))
-            targets = sources
+            relations = []
+            for kind, drawn in sorted(hop.edges.items()):
+                csc = [as_tensor(drawn.starts), as_tensor(drawn.sources), self._numbers(len(drawn.sources), allocate)]
+                relations.append(Relation(kind, csc=csc, data=self._edge_frame(kind, [drawn], allocate)))
+            reached = dict(sorted(hop.reached.items()))
+            blocks.append(PackedGraph(_node_frames(sampled, reached), targets, relations))
+            targets = _node_frames(sampled, reached)
         return PackedBatch.of(request, blocks[::-1])
 
     def _as_subgraph(self, request: Request, sampled: Neighbourhood[ArrayT], allocate: Allocate) -> PackedBatch:
-        kind = self._kind[0]
-        hops: list[Hop[ArrayT]] = sampled.hops
-        node_counts = np.diff([0, len(request.seeds[kind]), *(hop.reached for hop in hops)]).tolist()
-        relation = Relation(self._kind, coo=self._edge_index(hops, allocate), data=self._edge_frame(hops))
-        graph = PackedGraph({kind: {ID: as_tensor(sampled.nodes)}}, None, [relation])
-        return PackedBatch.of(request, [graph], hop_sizes=(node_counts, [len(hop.sources) for hop in hops]))
+        relations, sizes = [], HopSizes()
+        for node_type in self._topology.counts:
+            reached = [0, len(request.seeds.get(node_type, ())), *(hop.reached[node_type] for hop in sampled.hops)]
+            sizes[node_type] = [after - before for before, after in pairwise(reached)]
+        for kind in self._topology.adjacencies:
+            hops = [hop.edges[kind] for hop in sampled.hops]
+            relations.append(
+                Relation(kind, coo=self._edge_index(hops, allocate), data=self._edge_frame(kind, hops, allocate))
+            )
+            sizes[kind] = [len(hop.sources) for hop in hops]
+        graph = PackedGraph(_node_frames(sampled, sampled.hops[-1].reached), None, relations)
+        return PackedBatch.of(request, [graph], hop_sizes=sizes)
 
-    def _edge_frame(self, hops: list[Hop[ArrayT]]) -> Frame:
-        return {ID: torch.cat([as_tensor(hop.positions) for hop in hops])} if self._adjacency.data else {}
+    def _edge_frame(self, kind: EdgeType, hops: list[Drawn[ArrayT]], allocate: Allocate) -> Frame:
+        if not self._topology.adjacencies[kind].data:
+            return {}
+        return {
+            ID: as_tensor(hops[0].positions)
+            if len(hops) == 1
+            else self._joined([hop.positions for hop in hops], allocate)
+        }
+
+
+def _node_frames(sampled: Neighbourhood[ArrayT], counts: dict[str, int]) -> dict[str, Frame]:
+    columns = {ID: sampled.nodes} | ({} if sampled.subgraphs is None else {SUBGRAPH: sampled.subgraphs})
+    return {
+        kind: {name: as_tensor(column[kind][:count]) for name, column in columns.items()}
+        for kind, count in counts.items()
+    }

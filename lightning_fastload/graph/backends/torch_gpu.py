@@ -1,7 +1,7 @@
 """Our own sampler in tensor operations on the device. It needs only torch."""
 
 from contextlib import nullcontext
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -15,10 +15,9 @@ from lightning_fastload.core.plan import PlannedBatch
 from lightning_fastload.graph.backends.host import take_into
 from lightning_fastload.graph.backends.native_sampler import NativeSamplerBackend
 from lightning_fastload.graph.batching.packed import PackedBatch, Tables, attach_data
-from lightning_fastload.graph.sampling.neighbourhood import Hop, Neighbourhood
-from lightning_fastload.graph.sampling.on_device import sample_neighbours
-from lightning_fastload.graph.storage.adjacency import Adjacency
-from lightning_fastload.graph.task import GraphTask, Request
+from lightning_fastload.graph.sampling import on_device
+from lightning_fastload.graph.sampling.neighbourhood import Drawn, Neighbourhood, Query, Topology
+from lightning_fastload.graph.task import GraphTask
 from lightning_fastload.graph.tensors import as_tensor
 from lightning_fastload.runtime.job import Allocate, Job
 from lightning_fastload.runtime.settings import Settings
@@ -39,16 +38,19 @@ def free_bytes(device: torch.device) -> int:
 class _DeviceGraph:
     """The structure on the device, with as many tables as fit, smallest first. All splits share one."""
 
-    def __init__(self, adjacency: Adjacency, tables: Tables, edge_weights: str | None, device: torch.device) -> None:
-        weights = adjacency.data.get(edge_weights or "")
-        needed = {id(each): each for each in (adjacency.starts, adjacency.sources, weights) if each is not None}
-        free, total = free_bytes(device), sum(array.nbytes for array in needed.values())
+    def __init__(self, graph: Topology, tables: Tables, device: torch.device) -> None:
+        arrays = [
+            (each.starts, each.sources, graph.weights(kind), each.times) for kind, each in graph.adjacencies.items()
+        ]
+        free, total = free_bytes(device), sum(array.nbytes for each in arrays for array in each if array is not None)
         if total > free:
             raise BackendUnavailableError(
                 f"The graph's edges need {total / 1e9:.3g} GB, and {device} has {free / 1e9:.3g} GB free. Use backend "
                 "'cpu', which samples on the host."
             )
-        moved = {key: as_tensor(array).to(device) for key, array in needed.items()}
+        self.topology = on_device.DeviceTopology(graph, device)
+        weights = ((graph.weights(kind), each.weights) for kind, each in self.topology.incoming.items())
+        moved = {id(on_host): there for on_host, there in weights if there is not None}
         left = []
         for name, table in sorted(tables.named(), key=lambda item: item[1].nbytes):
             if id(table) in moved:
@@ -59,8 +61,6 @@ class _DeviceGraph:
                 left.append(name)
         if left:
             log.info("Backend 'torch-gpu' has no room on %s for %s, and gathers on the host.", device, ", ".join(left))
-        self.starts, self.sources = moved[id(adjacency.starts)], moved[id(adjacency.sources)]
-        self.weights = None if weights is None else moved[id(weights)]
         self.tables = tables.mapped(lambda table: moved.get(id(table), table))
         self.is_whole = not left
         if device.type == "cuda":
@@ -79,10 +79,9 @@ class TorchGpuBackend(NativeSamplerBackend[Tensor]):
 
     def __init__(self, task: GraphTask, settings: Settings) -> None:
         super().__init__(task, settings)
-        place = partial(
-            _DeviceGraph, self._adjacency, self._tables, task.store.read_options.edge_weights, settings.device
-        )
-        self._graph = task.store.shared_while_used((self.name, settings), place)
+        place = partial(_DeviceGraph, self._topology, self._tables, settings.device)
+        with task.store.files.unchanged():
+            self._graph = task.store.shared_while_used((self.name, settings), place)
         self._stream: torch.cuda.Stream | None = None
         self.workers = 0 if self._graph.is_whole else min(settings.workers, MOST_THREADS)
 
@@ -102,27 +101,24 @@ class TorchGpuBackend(NativeSamplerBackend[Tensor]):
         with nullcontext() if self._stream is None else torch.cuda.stream(self._stream):
             return super().produce(planned, job)
 
-    def _sample(self, request: Request, allocate: Allocate) -> Neighbourhood[Tensor]:
-        graph, device = self._graph, self.settings.device
-        return sample_neighbours(
-            graph.starts,
-            graph.sources,
-            torch.tensor(request.seeds[self._kind[0]], device=device),
-            request.fanouts,
-            request.neighbour_key,
-            weights=graph.weights,
-            excluded=None if request.positive is None else torch.tensor(request.positive[self._kind], device=device),
-            once=self._as_pyg,
-        )
+    def _sample(self, query: Query, allocate: Allocate) -> Neighbourhood[Tensor]:
+        return on_device.sample_neighbours(self._graph.topology, query)
 
-    def _edge_index(self, hops: list[Hop[Tensor]], allocate: Allocate) -> Tensor:
-        sources, degrees = torch.cat([hop.sources for hop in hops]), torch.cat([hop.starts.diff() for hop in hops])
-        return torch.stack([sources, torch.repeat_interleave(degrees, output_size=len(sources))])
+    def _edge_index(self, hops: list[Drawn[Tensor]], allocate: Allocate) -> Tensor:
+        return on_device.edge_index(hops)
+
+    def _numbers(self, count: int, allocate: Allocate) -> Tensor:
+        return torch.arange(count, device=self.settings.device)
+
+    def _joined(self, parts: list[Tensor], allocate: Allocate) -> Tensor:
+        return torch.cat(parts)
 
     def _gather(self, packed: PackedBatch, allocate: Allocate) -> None:
-        take_on_host = take_into(allocate)
+        take_on_host, read_back = take_into(allocate), cache(Tensor.cpu)
 
         def take(table: Any, rows: Tensor) -> Tensor:
-            return take_on_host(table, rows.cpu()) if isinstance(table, np.ndarray) else table.index_select(0, rows)
+            return (
+                take_on_host(table, read_back(rows)) if isinstance(table, np.ndarray) else table.index_select(0, rows)
+            )
 
         attach_data(packed, self._graph.tables, take)

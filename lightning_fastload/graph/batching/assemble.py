@@ -5,14 +5,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from lightning_fastload.graph.batch import GraphBatch, LinkBatch, PygBatch
+from lightning_fastload.graph.batch import GraphBatch, LinkBatch
 from lightning_fastload.graph.batching import dgl_graphs
 from lightning_fastload.graph.batching.packed import Frame, PackedBatch, PackedGraph, Relation, Tables, node_sides
-from lightning_fastload.graph.storage.content import FEATURES, ID, LABELS, EdgeType
+from lightning_fastload.graph.batching.pyg import pyg_batch
+from lightning_fastload.graph.structure.content import FEATURES, ID, LABELS, EdgeType
 from lightning_fastload.graph.task import GraphTask
+from lightning_fastload.runtime.batch import Batch
 
 
-def assemble(packed: PackedBatch, task: GraphTask, lazy: Tables | None = None) -> GraphBatch | LinkBatch | PygBatch:
+def assemble(packed: PackedBatch, task: GraphTask, lazy: Tables | None = None) -> Batch:
     """`lazy` holds, as tensors, the features and labels that DGL is to slice at their first use."""
     for frames, unwanted in node_sides(packed):
         for kind, frame in frames.items():
@@ -23,8 +25,11 @@ def assemble(packed: PackedBatch, task: GraphTask, lazy: Tables | None = None) -
                     frame[name] = dgl_graphs.lazy_column(table, frame[ID], dtype)
             elif FEATURES in frame:
                 frame[FEATURES] = frame[FEATURES].to(feature_type(frame[FEATURES], task))
-            _add_own_names(frame, task)
-    return _pyg_batch(packed) if task.batching.batch_format == "pyg" else _dgl_batch(packed, task)
+            _add_own_names(frame, kind, task)
+    batch: Any = (pyg_batch if task.batching.batch_format == "pyg" else _dgl_batch)(packed, task)
+    if task.negatives is not None:
+        batch.negatives_per_link = task.negatives.per_link
+    return batch
 
 
 def feature_type(features: Tensor, task: GraphTask) -> torch.dtype:
@@ -36,10 +41,10 @@ def feature_type(features: Tensor, task: GraphTask) -> torch.dtype:
     return task.batching.trainer_dtype or (features.dtype if is_half else torch.float32)
 
 
-def _add_own_names(frame: Frame, task: GraphTask) -> None:
+def _add_own_names(frame: Frame, kind: str, task: GraphTask) -> None:
     """A step that was written for the user's graph looks for its tables under the names that they have there."""
     read_options = task.store.read_options
-    for usual, names in ((FEATURES, read_options.features), (LABELS, read_options.labels)):
+    for usual, names in ((FEATURES, read_options.features_of(kind)), (LABELS, read_options.labels)):
         if usual in frame and len(names) == 1:
             frame.setdefault(names[0], frame[usual])
 
@@ -52,36 +57,17 @@ def _dgl_batch(packed: PackedBatch, task: GraphTask) -> GraphBatch | LinkBatch:
     blocks = graphs if graphs[0].is_block else graphs[0]
     input_nodes = by_type({kind: frame[ID] for kind, frame in packed.graphs[0].src.items()})
     if packed.positive is None or packed.negative is None:
-        return GraphBatch(input_nodes, by_type(packed.seeds), blocks, packed.ids)
-    positive, negative = (_link_graph(packed, links) for links in (packed.positive, packed.negative))
-    return LinkBatch(input_nodes, positive, negative, blocks, packed.ids)
+        return GraphBatch(input_nodes, by_type(packed.seeds), blocks, packed.ids, packed.times)
+    positive = _link_graph(packed, packed.positive, packed.link_labels or {})
+    negative = _link_graph(packed, packed.negative, {})
+    return LinkBatch(input_nodes, positive, negative, blocks, packed.ids, packed.times)
 
 
-def _link_graph(packed: PackedBatch, links: dict[EdgeType, Tensor]) -> Any:
+def _link_graph(packed: PackedBatch, links: dict[EdgeType, Tensor], labels: dict[EdgeType, Tensor]) -> Any:
     none = packed.ids.new_empty(2, 0)
-    relations = [Relation(each.kind, coo=links.get(each.kind, none)) for each in packed.graphs[0].relations]
+    relations = [
+        Relation(kind, coo=links.get(kind, none), data={LABELS: labels[kind]} if kind in labels else {})
+        for kind in (each.kind for each in packed.graphs[0].relations)
+    ]
     nodes = {kind: {ID: packed.seeds[kind]} for kind in packed.graphs[0].src}
     return dgl_graphs.unpack(PackedGraph(nodes, None, relations))
-
-
-def _pyg_batch(packed: PackedBatch) -> PygBatch:
-    (graph,) = packed.graphs
-    (nodes,), (relation,) = graph.src.values(), graph.relations
-    edges = relation.data
-    batch = PygBatch(
-        x=nodes.pop(FEATURES, nodes.get("x")),
-        edge_index=torch.stack(relation.ends()) if relation.coo is None else relation.coo,
-        y=nodes.pop(LABELS, nodes.get("y")),
-        n_id=nodes.pop(ID),
-        batch_size=len(packed.ids),
-        ids=packed.ids,
-        e_id=edges.pop(ID, None),
-        edge_attr=edges.pop("edge_attr", None),
-    )
-    batch.extra = {name: table for name, table in (edges | nodes).items() if name not in vars(batch)}
-    batch.num_sampled_nodes, batch.num_sampled_edges = packed.hop_sizes or (None, None)
-    if packed.positive is not None and packed.negative is not None:
-        batch.edge_label_index = torch.cat([*packed.positive.values(), *packed.negative.values()], dim=1)
-        numbers = torch.arange(batch.edge_label_index.shape[1], device=packed.ids.device)
-        batch.edge_label = (numbers < batch.batch_size).float()
-    return batch

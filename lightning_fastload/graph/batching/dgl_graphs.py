@@ -12,8 +12,8 @@ from torch import Tensor
 from lightning_fastload.core.errors import ConfigError
 from lightning_fastload.graph.batching.packed import Frame, PackedGraph, Relation
 from lightning_fastload.graph.dgl_import import import_dgl
-from lightning_fastload.graph.storage.adjacency import Adjacency
-from lightning_fastload.graph.storage.content import ID, EdgeType
+from lightning_fastload.graph.structure.adjacency import Adjacency
+from lightning_fastload.graph.structure.content import ID, EdgeType
 from lightning_fastload.graph.tensors import as_tensor
 
 

@@ -8,10 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lightning_fastload.graph.storage.content import FEATURES, ID, LABELS, EdgeType
+from lightning_fastload.graph.structure.content import FEATURES, ID, LABELS, EdgeType
 from lightning_fastload.graph.task import Request
 
 Frame = dict[str, Tensor]
+HopSizes = dict[Any, list[int]]
+"""By type: the nodes (seeds first) and the edges that each hop added."""
 
 
 @dataclass(eq=False)
@@ -52,8 +54,10 @@ class PackedBatch:
     positive: dict[EdgeType, Tensor] | None = None
     """(2, K), as indices into `seeds`."""
     negative: dict[EdgeType, Tensor] | None = None
-    hop_sizes: tuple[list[int], list[int]] | None = None
-    """Of a subgraph that was sampled hop by hop: the nodes (seeds first) and the edges that each hop added."""
+    link_labels: dict[EdgeType, Tensor] | None = None
+    times: Tensor | None = None
+    hop_sizes: HopSizes | None = None
+    """Of a subgraph that was sampled hop by hop."""
 
     @classmethod
     def of(cls, request: Request, graphs: list[PackedGraph], **more: Any) -> "PackedBatch":
@@ -62,7 +66,11 @@ class PackedBatch:
 
         seeds = {kind: torch.from_numpy(nodes.copy()) for kind, nodes in request.seeds.items()}
         ids = torch.from_numpy(request.ids.astype(np.int64))
-        return cls(ids, seeds, graphs, tensors(request.positive), tensors(request.negative), **more)
+        labels = {kind: torch.from_numpy(each) for kind, each in (request.link_labels or {}).items()}
+        times = None if request.times is None else torch.from_numpy(request.times)
+        return cls(
+            ids, seeds, graphs, tensors(request.positive), tensors(request.negative), labels or None, times, **more
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,7 +114,7 @@ def node_sides(batch: PackedBatch) -> list[tuple[dict[str, Frame], tuple[str, ..
     return [(inputs, ())] if outputs is None else [(inputs, (LABELS,)), (outputs, (FEATURES,))]
 
 
-def merge_blocks(blocks: list[PackedGraph]) -> tuple[PackedGraph, tuple[list[int], list[int]]]:
+def merge_blocks(blocks: list[PackedGraph]) -> tuple[PackedGraph, HopSizes]:
     """One subgraph from homogeneous blocks, with its hop sizes.
 
     Blocks draw for a node at every hop from the one that reaches it, and PyG only at the first. So the later draws
@@ -131,4 +139,4 @@ def merge_blocks(blocks: list[PackedGraph]) -> tuple[PackedGraph, tuple[list[int
     data = {name: torch.cat([frame[name] for frame in frames]) for name in set.intersection(*map(set, frames))}
     relation = Relation(blocks[0].relations[0].kind, coo=torch.cat(edges, dim=1), data=data)
     merged = PackedGraph({relation.kind[0]: {ID: nodes[torch.cat(reached)]}}, None, [relation])
-    return merged, ([len(each) for each in reached], [each.shape[1] for each in edges])
+    return merged, {relation.kind[0]: list(map(len, reached)), relation.kind: [each.shape[1] for each in edges]}

@@ -6,7 +6,7 @@ import numpy as np
 
 from lightning_fastload.core.errors import DataError
 from lightning_fastload.graph.readers.raw import Columns
-from lightning_fastload.graph.storage.content import FEATURES
+from lightning_fastload.graph.structure.content import FEATURES
 from lightning_fastload.graph.tensors import BFLOAT16, as_table
 
 FEATURE_NAMES = (FEATURES, "x", "features", "feature", "feats")
@@ -45,20 +45,23 @@ def read_table_named(columns: Columns, name: str, count: int, what: str) -> np.n
     return as_table(table.astype(np.float32) if columns.from_file and table.dtype == np.float64 else table)
 
 
-def read_weights(columns: Columns, name: str, count: int) -> np.ndarray | None:
-    if (table := read_table_named(columns, name, count, "edge")) is None:
+def read_weights(
+    columns: Columns, name: str, count: int, what: str = "edge", option: str = "edge_weights"
+) -> np.ndarray | None:
+    if (table := read_table_named(columns, name, count, what)) is None:
         return None
     found = columns.find(name) or name
     if table.size != count or table.dtype == BFLOAT16:
-        raise DataError(f"{columns.describe(found)} must hold one float or integer per edge to serve as edge_weights.")
+        raise DataError(f"{columns.describe(found)} must hold one float or integer per {what} to serve as {option}.")
     weights = as_table(table.reshape(count).astype(np.float32, copy=False))
-    require(np.isfinite(weights) & (weights >= 0), columns, found, "an edge weight must be a number of at least 0")
+    subject = "an edge weight" if what == "edge" else "a weight"
+    require(np.isfinite(weights) & (weights >= 0), columns, found, f"{subject} must be a number of at least 0")
     return weights
 
 
 def find_columns(columns: Columns, names: tuple[str, ...], usual: tuple[str, ...]) -> list[str]:
     """The columns for all of `names`, or none. The default name stands for any usual one."""
-    found = [columns.find(*usual)] if names == usual[:1] else [columns.find(name) for name in names]
+    found = [columns.find(*usual)] if usual and names == usual[:1] else [columns.find(name) for name in names]
     if any(found) and not all(found):
         raise DataError(f"There is no column {names[found.index(None)]!r}. There are: {', '.join(columns.names())}.")
     return [name for name in found if name]

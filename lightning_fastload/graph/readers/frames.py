@@ -13,8 +13,9 @@ from lightning_fastload.core.errors import DataError
 from lightning_fastload.graph.readers.ids import rows_of
 from lightning_fastload.graph.readers.raw import Columns, RawNodes
 from lightning_fastload.tables.class_names import TargetRules
+from lightning_fastload.tables.dates import parse_dates
 from lightning_fastload.tables.labels import PLAIN_INTEGER, Labels
-from lightning_fastload.tables.numbers import NotNumbersError
+from lightning_fastload.tables.numbers import NUMERAL, NotNumbersError
 from lightning_fastload.tables.table import Column, Table
 from lightning_fastload.tables.targets import parse_targets
 
@@ -58,6 +59,20 @@ class TableColumns(Columns):
         if name in self.tables:
             return super().labels(name, rules)
         return parse_targets([self._table[name]], replace(rules, commas_separate=self._commas_separate))
+
+    def times(self, name: str) -> tuple[np.ndarray, bool]:
+        if name in self.tables:
+            return super().times(name)
+        column = self._table[name]
+        try:
+            return column.numbers(), False
+        except NotNumbersError:
+            first = str(column.cells.iloc[0])
+            if NUMERAL.fullmatch(first) and first.count(".") < 2:  # Then the fault lies with a later cell.
+                raise
+        return parse_dates(
+            column.with_written_lists().cells if column.lists().any() else column.cells, column.where
+        ), True
 
     def describe(self, name: str) -> str:
         return super().describe(name) if name in self.tables else f"{self._table.path}, column {name!r}"

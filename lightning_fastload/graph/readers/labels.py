@@ -1,6 +1,7 @@
 """The labels of nodes, from arrays or from a table, and their numbers under one list of classes."""
 
 import warnings
+from contextlib import suppress
 
 import numpy as np
 import pandas as pd
@@ -9,7 +10,7 @@ from lightning_fastload.core.errors import DataError, FastloadWarning
 from lightning_fastload.core.targets import UNLABELLED
 from lightning_fastload.graph.readers.columns import checked_rows, find_columns, joined, require
 from lightning_fastload.graph.readers.raw import Columns
-from lightning_fastload.graph.storage.content import LABELS, count_classes
+from lightning_fastload.graph.structure.content import LABELS, count_classes
 from lightning_fastload.graph.tensors import BFLOAT16, as_table
 from lightning_fastload.tables.class_names import TargetRules, parse_names
 from lightning_fastload.tables.labels import ZERO_PADDED, Labels
@@ -23,21 +24,23 @@ _INFINITE = "a label cannot be infinite"
 _NEGATIVE = "a class cannot be negative, except -1 for none"
 
 
-def read_labels(columns: Columns, names: tuple[str, ...], count: int, classes: tuple[str, ...]) -> np.ndarray | None:
+def read_labels(
+    columns: Columns, names: tuple[str, ...], count: int, classes: tuple[str, ...], what: str = "node"
+) -> np.ndarray | None:
     """Classes as int64 (N,) or as an array of names, and anything else as float32 (N, K)."""
     if not (found := find_columns(columns, names, LABEL_NAMES)):
         return None
     name, rules = found[0], TargetRules(classes=classes, partly_labelled=True, settles_doubts=True)
     if len(found) > 1:
-        parts = [checked_rows(columns, each, columns.numbers(each), count, "node") for each in found]
+        parts = [checked_rows(columns, each, columns.numbers(each), count, what) for each in found]
         return _of_numbers(joined(parts), columns, name)
     if isinstance(table := columns.labels(name, rules), Labels):
         return _of_parsed(table, columns, name)
-    table = joined([checked_rows(columns, name, table, count, "node")])
+    table = joined([checked_rows(columns, name, table, count, what)])
     if table.dtype.kind in "biuf" or table.dtype == BFLOAT16:
         return _of_numbers(table, columns, name)
     if table.size != count:
-        raise DataError(f"{columns.describe(name)} has several names per node. Use a 0/1 column per class.")
+        raise DataError(f"{columns.describe(name)} has several names per {what}. Use a 0/1 column per class.")
     cells = pd.Series(table.reshape(count)).infer_objects()
     if cells.dtype.kind in "biuf" or pd.api.types.infer_dtype(cells) in ("integer", "floating"):
         return _of_numbers(cells.to_numpy(np.float64, na_value=np.nan), columns, name)
@@ -47,6 +50,17 @@ def read_labels(columns: Columns, names: tuple[str, ...], count: int, classes: t
     codes, distinct = pd.factorize(text)
     labels = parse_names(codes, list(distinct), lambda code: columns.locate(name, int((codes == code).argmax())), rules)
     return _of_parsed(labels, columns, name)
+
+
+def read_link_labels(
+    columns: Columns, names: tuple[str, ...], count: int, classes: tuple[str, ...]
+) -> np.ndarray | None:
+    """As those of nodes, except that negative numbers are values, such as the signs of a network of trust."""
+    if len(found := find_columns(columns, names, ())) == 1:
+        with suppress(DataError):
+            if (numbers := columns.numbers(found[0])).dtype.kind in "if" and (numbers < 0).any():
+                return as_table(joined([checked_rows(columns, found[0], numbers, count, "edge")]).astype(np.float32))
+    return read_labels(columns, tuple(found), count, classes, "edge") if found else None
 
 
 def _of_parsed(labels: Labels, columns: Columns, name: str) -> np.ndarray:
@@ -101,6 +115,12 @@ def number_classes(labelled: list[dict[str, np.ndarray]], known: tuple[str, ...]
         if labels.max(initial=-1) >= len(classes) if labels.ndim == 1 else labels.shape[1] != len(classes):
             raise DataError(f"The labels need {count_classes(labels)} classes, but {len(classes)} are known.")
     return classes or None
+
+
+def are_labelled(labels: np.ndarray) -> np.ndarray:
+    if labels.ndim == 1:
+        return labels != ("" if labels.dtype == object else UNLABELLED)
+    return ~np.isnan(labels).all(tuple(range(1, labels.ndim)))
 
 
 def _sorted_names(named: list[dict[str, np.ndarray]]) -> list[str]:

@@ -11,7 +11,7 @@ from lightning_fastload.core.splits import SPLITS
 from lightning_fastload.graph.arrays import Graph
 from lightning_fastload.graph.readers.ids import as_ids, ids_in, index_of, rows_of
 from lightning_fastload.graph.readers.raw import Columns, RawEdges, RawGraph, RawNodes
-from lightning_fastload.graph.storage.content import EDGES, FEATURES, LABELS, NODES, EdgeType
+from lightning_fastload.graph.structure.content import EDGES, FEATURES, LABELS, NODES, EdgeType
 from lightning_fastload.graph.tensors import as_array
 
 
@@ -26,7 +26,7 @@ def read_object(source: Any) -> RawGraph:
         return _read_dataset(source)
     raise ConfigError(
         f"A graph cannot be read from {type(source).__name__}. Pass a path, a DGLGraph, a PyG Data, a DGL, PyG or OGB "
-        "dataset, or Graph(src, dst, ...)."
+        "dataset, a DataFrame of edges, or Graph(src, dst, ...)."
     )
 
 
@@ -65,6 +65,8 @@ def _dgl_edges(graph: Any, kind: EdgeType) -> tuple[np.ndarray, np.ndarray]:
 
 def _read_pyg(data: Any) -> RawGraph:
     typed = hasattr(data, "metadata") and callable(data.metadata)
+    if not typed and "edge_index_dict" in data:  # OGB's typed data sets are older than HeteroData.
+        return _read_ogb_graph(data.to_dict(), None)
     nodes, edges = {}, {}
     for kind, store in data.node_items() if typed else [(NODES, data)]:
         if store.num_nodes is None:
@@ -77,7 +79,34 @@ def _read_pyg(data: Any) -> RawGraph:
         if index.ndim != 2 or len(index) != 2:
             raise DataError(f"edge_index must have the shape (2, edges), not {index.shape}.")
         tables = _pyg_tables(store, typed, index.shape[1], ("edge_attr", "edge_weight"))
-        edges[kind] = RawEdges(as_ids(index[0], "edge_index[0]"), as_ids(index[1], "edge_index[1]"), Columns(tables))
+        src, dst = as_ids(index[0], "edge_index[0]"), as_ids(index[1], "edge_index[1]")
+        edges[kind] = RawEdges(src, dst, Columns(tables), attributes=store.to_dict())
+    guessed = not typed and "num_nodes" not in data and not nodes[NODES].columns.names()
+    return RawGraph(nodes, edges, ids_from_edges=guessed)
+
+
+def _read_ogb_graph(graph: Mapping[str, Any], labels: Any) -> RawGraph:
+    """OGB's form for users of neither library. With types, each table is a dictionary by type."""
+    if "edge_index_dict" not in graph:
+        graph = {name: {EDGES if name.startswith("edge_") else NODES: table} for name, table in graph.items()}
+        labels = None if labels is None else {NODES: labels}
+    renamed = {"node_feat": FEATURES, "x": FEATURES, "y": LABELS, "edge_feat": "edge_attr"}
+    tables = {renamed.get(stem := name.removesuffix("_dict"), stem): table for name, table in graph.items()}
+    tables = {
+        name: table
+        for name, table in (tables | ({LABELS: labels} if labels else {})).items()
+        if isinstance(table, Mapping)
+    }
+    counts, indices = tables.pop("num_nodes"), tables.pop("edge_index")
+
+    def columns(kind: Any) -> Columns:
+        return Columns({name: table[kind] for name, table in tables.items() if table.get(kind) is not None})
+
+    nodes = {kind: RawNodes(int(count), columns(kind)) for kind, count in counts.items()}
+    edges = {
+        kind: RawEdges(as_ids(src, "edge_index[0]"), as_ids(dst, "edge_index[1]"), columns(kind))
+        for kind, (src, dst) in indices.items()
+    }
     return RawGraph(nodes, edges)
 
 
@@ -91,7 +120,8 @@ def _pyg_tables(store: Any, typed: bool, rows: int, usual: tuple[str, ...]) -> d
 
 
 def _is_dataset(source: Any) -> bool:
-    return any(is_from(source, package) for package in ("dgl", "torch_geometric")) or hasattr(source, "get_idx_split")
+    has_split = hasattr(source, "get_idx_split") or hasattr(source, "get_edge_split")
+    return has_split or any(is_from(source, package) for package in ("dgl", "torch_geometric"))
 
 
 def _read_dataset(dataset: Any) -> RawGraph:
@@ -101,15 +131,15 @@ def _read_dataset(dataset: Any) -> RawGraph:
             "them with dgl.batch or Batch.from_data_list."
         )
     graph, labels = item if isinstance(item := dataset[0], tuple) else (item, None)
-    if isinstance(graph, Mapping) and "edge_index" in graph:  # OGB's form for users of neither library.
-        src, dst = graph["edge_index"]
-        raw = _read_arrays(Graph(src, dst, graph["node_feat"], labels, num_nodes=graph["num_nodes"]))
+    if isinstance(graph, Mapping) and ("edge_index" in graph or "edge_index_dict" in graph):
+        raw = _read_ogb_graph(graph, labels)
     elif labels is not None and is_from(graph, "dgl"):
         raw = read_dgl(graph, labels if isinstance(labels, Mapping) else {graph.ntypes[0]: labels})
     else:
         raw = read_object(graph)
     if hasattr(dataset, "get_idx_split"):
         raw.node_split = dataset.get_idx_split()
+    raw.link_split = getattr(dataset, "get_edge_split", None)
     return raw
 
 
@@ -124,7 +154,7 @@ def _read_arrays(graph: Graph) -> RawGraph:
         if columns.names():
             raise DataError("The edges name nodes by text. Pass node_ids= to say which row belongs to which node.")
         ids = ids_in(src, dst)
-    hint = ""
+    hint, guessed = "", False
     if ids is not None:
         count = len(ids)
         if graph.num_nodes not in (None, count):
@@ -135,14 +165,14 @@ def _read_arrays(graph: Graph) -> RawGraph:
         count = (getattr(columns.tables[name], "shape", None) or columns.values(name).shape)[0]
         hint = f" (the table {name!r} has {count:,} rows, one per node; pass node_ids= if ids are not row numbers)"
     else:
-        ids, count = numbered_or_named(src, dst)
+        (ids, count), guessed = numbered_or_named(src, dst), True
     index = None if ids is None else index_of(ids, lambda at: f"node_ids[{at}]")
     if index is not None or object in (src.dtype, dst.dtype):
         src = rows_of(src, count, index, lambda at: f"src[{at}]")
         dst = rows_of(dst, count, index, lambda at: f"dst[{at}]")
     split = {name: getattr(graph, name) for name in SPLITS if getattr(graph, name) is not None}
     edges = RawEdges(src, dst, Columns(graph.edge_data), hint)
-    return RawGraph({NODES: RawNodes(count, columns, index)}, {EDGES: edges}, split)
+    return RawGraph({NODES: RawNodes(count, columns, index)}, {EDGES: edges}, split, ids_from_edges=guessed)
 
 
 def numbered_or_named(src: np.ndarray, dst: np.ndarray) -> tuple[np.ndarray | None, int]:

@@ -13,7 +13,7 @@ from lightning_fastload.core.errors import DataError
 from lightning_fastload.graph.options import ReadOptions
 from lightning_fastload.graph.readers.ids import as_ids
 from lightning_fastload.graph.readers.raw import Columns, RawEdges, RawGraph, RawNodes
-from lightning_fastload.graph.storage.content import EDGES, FEATURES, LABELS, NODES
+from lightning_fastload.graph.structure.content import EDGES, FEATURES, LABELS, NODES
 from lightning_fastload.sources.table_file import read_table
 
 # Whether edges are meant both ways is recorded in the `ogb` package and not in the download, so the data sets for

@@ -1,16 +1,18 @@
 """What every reader returns: the graph's structure, and its tables still under their own names."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from lightning_fastload.core.errors import DataError
-from lightning_fastload.graph.storage.content import EdgeType
+from lightning_fastload.graph.structure.content import EdgeType
 from lightning_fastload.graph.tensors import BFLOAT16, as_array
 from lightning_fastload.tables.class_names import TargetRules
+from lightning_fastload.tables.dates import parse_dates, seconds_of
 from lightning_fastload.tables.labels import Labels
 
 
@@ -56,6 +58,21 @@ class Columns:
         """`Labels` if they had to be parsed from text, and otherwise the array."""
         return self.values(name)
 
+    def times(self, name: str) -> tuple[np.ndarray, bool]:
+        """One number per row, and whether they were dates, which are then seconds since 1970."""
+        array, where = self.values(name), partial(self.locate, name)
+        if array.size != len(array) or array.dtype.kind not in "iufMOUST":
+            raise DataError(f"{self.describe(name)} must hold one number or date per row to serve as a time.")
+        array = array.reshape(len(array))
+        if array.dtype.kind == "M":
+            return seconds_of(array, where), True
+        if array.dtype.kind in "iuf":
+            return array, False
+        cells = pd.Series(array, dtype=object)
+        if pd.api.types.infer_dtype(cells) in ("integer", "floating", "mixed-integer-float"):
+            return pd.to_numeric(cells).to_numpy(), False
+        return parse_dates(cells, where), True
+
     def describe(self, name: str) -> str:
         return f"The table {name!r}"
 
@@ -78,6 +95,8 @@ class RawEdges:
     columns: Columns
     hint: str = ""
     """Added to the message about an end that is out of range."""
+    attributes: Mapping[str, Any] = field(default_factory=dict)
+    """All of a PyG store, where links to score may lie."""
 
 
 @dataclass(eq=False)
@@ -91,3 +110,11 @@ class RawGraph:
     undirected: bool = False
     column_options: tuple[str, ...] = ()
     """Which of the options that name a table's columns the reader has followed."""
+    link_split: Callable[[], Mapping[str, Any]] | None = None
+    """OGB's `get_edge_split`."""
+    ids_from_edges: bool = False
+    """Only the edges tell the nodes, so a number that none of them names is no node."""
+
+    @property
+    def counts(self) -> dict[str, int]:
+        return {kind: nodes.count for kind, nodes in self.nodes.items()}

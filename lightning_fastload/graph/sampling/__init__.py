@@ -1,1 +1,1 @@
-"""Drawing neighbours and gathering their rows, on the host and on a device."""
+"""Drawing neighbours and negative links, on the host and on a device."""

@@ -1,1 +1,1 @@
-"""A graph once it is read: checked content, its sampling format, and sharing both between ranks."""
+"""From a source to a graph that is ready to sample, shared between splits and between ranks."""

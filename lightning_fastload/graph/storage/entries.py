@@ -14,8 +14,8 @@ from lightning_fastload.cache.folder import CacheFolder
 from lightning_fastload.cache.rules import GRAPHS
 from lightning_fastload.core.errors import FastloadWarning
 from lightning_fastload.graph.options import ReadOptions, Structure
-from lightning_fastload.graph.storage.adjacency import Adjacency
-from lightning_fastload.graph.storage.content import Content, Edges, Nodes
+from lightning_fastload.graph.structure.adjacency import Adjacency
+from lightning_fastload.graph.structure.content import Content, Details, Edges, Nodes
 from lightning_fastload.graph.tensors import as_array
 from lightning_fastload.sources.strings import StringTable
 
@@ -27,6 +27,7 @@ T = TypeVar("T")
 _CLASSES_BY_TAG: dict[str, type] = {
     "Adjacency": Adjacency,
     "Content": Content,
+    "Details": Details,
     "Edges": Edges,
     "Nodes": Nodes,
     "StringTable": StringTable,

@@ -3,22 +3,27 @@
 import os
 import weakref
 from collections.abc import Callable, Hashable
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
+import pandas as pd
 
 from lightning_fastload.core.errors import ConfigError
+from lightning_fastload.core.orders import Weighted
 from lightning_fastload.graph.options import ReadOptions, Structure
 from lightning_fastload.graph.readers.objects import read_object
-from lightning_fastload.graph.readers.paths import recognise
-from lightning_fastload.graph.sampling.gather import gather_rows
+from lightning_fastload.graph.readers.paths import lists_only_edges, read_table_of_edges, recognise
+from lightning_fastload.graph.sampling.negatives import Negatives
+from lightning_fastload.graph.sampling.neighbourhood import Topology
+from lightning_fastload.graph.splits.given import is_held_out
 from lightning_fastload.graph.storage import entries as cache
-from lightning_fastload.graph.storage.adjacency import Adjacency, EdgeRun, sort_edges
-from lightning_fastload.graph.storage.content import ID, LABELS, Content, Edges, EdgeType
+from lightning_fastload.graph.storage.building import Builder, sampled_types
+from lightning_fastload.graph.storage.mapped_files import MappedFiles
 from lightning_fastload.graph.storage.prepare import prepare
-from lightning_fastload.graph.tensors import BFLOAT16
+from lightning_fastload.graph.structure.adjacency import Adjacency
+from lightning_fastload.graph.structure.content import ID, LABELS, Content, EdgeType
 from lightning_fastload.runtime.host import limits
 
 T = TypeVar("T")
@@ -27,8 +32,6 @@ T = TypeVar("T")
 LARGE_FILES_BYTES = 32 << 20
 LARGE_EDGES = 2_000_000
 
-_BFLOAT16_ONE = 0x3F80
-
 
 class GraphStore:
     def __init__(self, source: Any, read_options: ReadOptions, structure: Structure) -> None:
@@ -36,14 +39,47 @@ class GraphStore:
         self._structure = structure
         self._entry: tuple[str, str] | None = None
         self._adjacencies: dict[bool, dict[EdgeType, Adjacency]] = {}
+        self.negatives: dict[str, Negatives] = {}
+        """By split. The DataModule keeps them here, where they go with the graph."""
+        self._fingerprints: dict[str, str] = {}
         self._in_use: weakref.WeakValueDictionary[Hashable, Any] = weakref.WeakValueDictionary()
         self.from_files = isinstance(source, str | os.PathLike)
         if isinstance(source, str) and "://" in source:
             raise ConfigError("A graph is read from a local path and not from a URL. Download it first.")
         if self.from_files:
-            self.content = self._read(Path(os.path.abspath(os.path.expanduser(source))))
+            path = Path(os.path.abspath(os.path.expanduser(source)))
+            self.content, self.ids_from_edges = self._read(path), lists_only_edges(path, read_options)
         else:
-            self.content = prepare(read_object(source), read_options)
+            raw = (
+                read_table_of_edges(None, source, read_options)
+                if isinstance(source, pd.DataFrame)
+                else read_object(source)
+            )
+            self.content, self.ids_from_edges = prepare(raw, read_options), raw.ids_from_edges
+        nodes, edges = self.content.nodes.values(), self.content.edges.values()
+        of_edges = (array for each in edges for array in (each.src, each.dst, *each.data.values()))
+        self.files = MappedFiles([*of_edges, *(table for each in nodes for table in each.data.values())])
+
+    @cached_property
+    def edge_types(self) -> dict[EdgeType, EdgeType]:
+        """Each that is sampled, and the source's type whose edges it has."""
+        return sampled_types(self.content, self._structure)
+
+    @cached_property
+    def held_out(self) -> set[str]:
+        """The splits whose links are not in the graph. An edge that still joins their ends is an earlier meeting."""
+        seeds = self.content.seeds
+        splits = set() if self.read_options.whole_split else set(filter(is_held_out, seeds))
+        predicts_test = "test" in splits and cache.digest(seeds["test"]) == cache.digest(seeds.get("predict"))
+        return splits | {"predict"} if predicts_test else splits
+
+    @cached_property
+    def weighted_order(self) -> Weighted:
+        tables = [each.weights for each in self.content.details["train"].values() if each.weights is not None]
+        return Weighted(np.concatenate(tables))
+
+    def topology(self, adjacencies: dict[EdgeType, Adjacency]) -> Topology:
+        return Topology(self.content.counts, adjacencies, self.read_options.edge_weights)
 
     def adjacencies(self, *, for_dgl: bool = False, local_ranks: int = 1) -> dict[EdgeType, Adjacency]:
         """The sampling format, built on first use. DGL needs int64 sources, and always has edge ids."""
@@ -54,8 +90,10 @@ class GraphStore:
                 name, stamp = self._entry
                 self._adjacencies[for_dgl] = cache.shared(cache.digest(name, form), stamp, build)
             elif local_ranks > 1 and sum(len(each.src) for each in edges.values()) >= LARGE_EDGES:
-                counts = {kind: nodes.count for kind, nodes in self.content.nodes.items()}
-                name = cache.digest(edges, counts, self.read_options.edge_data, self.content.undirected, form)
+                times = [{kind: each.times for kind, each in self.content.nodes.items()}] * bool(self.content.times)
+                read = self.read_options.edge_data, self.content.undirected
+                with self.files.unchanged():
+                    name = cache.digest(edges, self.content.counts, *read, form, *times)
                 self._adjacencies[for_dgl] = cache.shared(name, "", build)
             else:
                 self._adjacencies[for_dgl] = build()
@@ -72,10 +110,19 @@ class GraphStore:
         return found
 
     def fingerprint(self, split: str) -> str:
+        """Worked out once, since every checkpoint asks for it."""
+        if split not in self._fingerprints:
+            with self.files.unchanged():
+                self._fingerprints[split] = self._fingerprint(split)
+        return self._fingerprints[split]
+
+    def _fingerprint(self, split: str) -> str:
         content = self.content
         seeds = {kind: each.astype(np.int64) for kind, each in content.seeds[split].items()}
         labelled = {kind: nodes.data[LABELS] for kind, nodes in content.nodes.items() if LABELS in nodes.data}
         labels = [labelled[kind][rows] for kind, rows in seeds.items() if kind in labelled]
+        details = content.details.get(split, {}).values()
+        labels += [table for each in details for table in (each.labels, each.times) if table is not None]
         ends = [array for edges in content.edges.values() for array in (edges.src, edges.dst)]
         # A spread of edges tells graphs apart without reading all of a large one.
         spread = [(len(array), array[:: len(array) // 4096 + 1].astype(np.int64)) for array in ends]
@@ -91,45 +138,8 @@ class GraphStore:
         return cache.shared(*self._entry, lambda: prepare(read(), self.read_options))
 
     def _build(self, for_dgl: bool, threads: int) -> dict[EdgeType, Adjacency]:
-        content, loops = self.content, self._structure.self_loops
-        reverse = content.undirected if self._structure.reverse_edges is None else self._structure.reverse_edges
-        keep_ids = for_dgl or ID in self.read_options.edge_data
-
-        def sort(kind: EdgeType, edges: Edges, given: EdgeRun, added: list[EdgeRun]) -> Adjacency:
-            starts, sources, ids = sort_edges(
-                given,
-                added,
-                content.nodes[kind[0]].count,
-                content.nodes[kind[2]].count,
-                source_type=np.int64 if for_dgl else np.int32,
-                with_ids=keep_ids or bool(edges.data),
-                threads=threads,
-            )
-            data = {name: _in_order(table, ids) for name, table in edges.data.items()}
-            return Adjacency(starts, sources, data | ({ID: ids} if keep_ids else {}))
-
-        built = {}
-        for kind, edges in content.edges.items():
-            kept, within_type = edges.kept, kind[0] == kind[2]
-            if within_type and loops == "remove":
-                kept = edges.src != edges.dst if kept is None else kept & (edges.src != edges.dst)
-            backwards = EdgeRun(edges.dst, edges.src, kept)
-            added = [backwards] if within_type and reverse else []
-            if within_type and loops == "add":
-                nodes = np.arange(content.nodes[kind[0]].count, dtype=edges.src.dtype)
-                added.append(EdgeRun(nodes, nodes, first_id=None))
-            built[kind] = sort(kind, edges, EdgeRun(edges.src, edges.dst, kept), added)
-            if reverse and not within_type:
-                mirrored = (kind[2], f"rev_{kind[1]}", kind[0])
-                if mirrored in content.edges:
-                    raise ConfigError(f"reverse_edges=True would add the edge type {mirrored}, which the graph has.")
-                built[mirrored] = sort(mirrored, edges, backwards, [])
-        return built
-
-
-def _in_order(table: np.ndarray, ids: np.ndarray) -> np.ndarray:
-    """The rows of the edges `ids`. Added self-loops get ones, as in DGL."""
-    loops = ids < 0
-    rows = gather_rows(table, np.maximum(ids, 0)) if len(table) else np.empty((len(ids), *table.shape[1:]), table.dtype)
-    rows[loops] = _BFLOAT16_ONE if rows.dtype == BFLOAT16 else 1
-    return rows
+        keeps_ids = for_dgl or ID in self.read_options.edge_data
+        with self.files.unchanged():
+            return Builder(
+                self.content, self._structure, np.int64 if for_dgl else np.int32, keeps_ids, threads
+            ).adjacencies()

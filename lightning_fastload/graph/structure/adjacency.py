@@ -1,5 +1,6 @@
 """The sampling format: each node's incoming edges, side by side."""
 
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import pairwise
@@ -8,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lightning_fastload.core.jit import kernel
-from lightning_fastload.graph.sampling.intrinsics import CACHE_LINE, prefetch
+from lightning_fastload.graph.structure.intrinsics import CACHE_LINE, prefetch
 
 _MOST_THREADS = 16
 _SMALLEST_SHARE = 1 << 20
@@ -25,6 +26,8 @@ class Adjacency:
     sources: np.ndarray
     data: dict[str, np.ndarray]
     """Tables with one row per position."""
+    times: np.ndarray | None = None
+    """Per position, when both the edge and its source are there. A node's edges are then in that order."""
 
 
 class EdgeRun(NamedTuple):
@@ -66,6 +69,7 @@ def sort_edges(
     source_type: type[np.signedinteger],
     with_ids: bool,
     threads: int,
+    also: Sequence[EdgeRun] = (),
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Starts, sources and edge ids, by a counting sort. It is stable, so `threads` does not change the result.
 
@@ -73,6 +77,7 @@ def sort_edges(
     the cache. In between, a target's place in its bucket rides in the spare bits of the source, which saves memory.
 
     An edge of `added` is left out if the graph has it already. That needs sources and targets of one node type.
+    Those of `also` count as given.
     """
     spare_bits = 8 * np.dtype(source_type).itemsize - max(1, num_src - 1).bit_length()
     shift = max(0, min(spare_bits, num_dst.bit_length() - _BUCKET_BITS))
@@ -83,7 +88,8 @@ def sort_edges(
         worthwhile = len(run.dst) // max(_SMALLEST_SHARE, 8 * buckets)
         return run.shares(max(1, min(threads, _MOST_THREADS, worthwhile)))
 
-    shares = divide(given) + [share for run in added for share in divide(run)]
+    given_shares = [share for run in (given, *also) for share in divide(run)]
+    shares = given_shares + [share for run in added for share in divide(run)]
     position_type = index_type(sum(len(share.dst) for share in shares))
     cursors, bounds = np.zeros((len(shares), buckets), position_type), np.zeros(buckets + 1, position_type)
     with ThreadPoolExecutor(max(1, threads)) as pool:
@@ -98,7 +104,7 @@ def sort_edges(
         list(pool.map(lambda share, at: _scatter(*share, shift, at, sources.view(unsigned), ids), shares, cursors))
 
         starts, given_ends = np.empty(num_dst + 1, np.int64), np.empty(num_dst if added else 0, position_type)
-        common = bounds, cursors[len(divide(given)) - 1], shift, sources.view(unsigned), ids, starts, given_ends
+        common = bounds, cursors[len(given_shares) - 1], shift, sources.view(unsigned), ids, starts, given_ends
         parts = pairwise(buckets * part // len(shares) for part in range(len(shares) + 1))
         list(pool.map(lambda part: _sort_buckets(*part, *common), parts))
     if added:
@@ -106,6 +112,33 @@ def sort_edges(
         sources.resize(count, refcheck=False)
         ids.resize(min(count, len(ids)), refcheck=False)
     return starts, sources, ids
+
+
+def sort_by_time(starts: np.ndarray, times: np.ndarray, sources: np.ndarray, ids: np.ndarray, threads: int) -> None:
+    """Put each node's edges in the order of their times, in place. Those of one time keep their order."""
+    shares = max(1, min(threads, _MOST_THREADS, len(times) // _SMALLEST_SHARE))
+    bounds = [*starts.searchsorted(np.arange(shares) * len(times) // shares), len(starts) - 1]
+    with ThreadPoolExecutor(shares) as pool:
+        list(pool.map(lambda run: _sort_runs(starts[run[0] : run[1] + 1], times, sources, ids), pairwise(bounds)))
+
+
+@kernel
+def _sort_runs(starts: np.ndarray, times: np.ndarray, sources: np.ndarray, ids: np.ndarray) -> None:
+    for node in range(len(starts) - 1):
+        begin, end = starts[node], starts[node + 1]
+        if end - begin > 1:
+            order = np.argsort(times[begin:end], kind="mergesort")
+            _permute(times[begin:end], order)
+            _permute(sources[begin:end], order)
+            if len(ids):
+                _permute(ids[begin:end], order)
+
+
+@kernel
+def _permute(values: np.ndarray, order: np.ndarray) -> None:
+    before = values.copy()
+    for index in range(len(order)):
+        values[index] = before[order[index]]
 
 
 @kernel

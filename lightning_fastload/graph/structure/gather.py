@@ -5,7 +5,14 @@ import math
 import numpy as np
 
 from lightning_fastload.core.jit import kernel
-from lightning_fastload.graph.sampling.intrinsics import CACHE_LINE, LOOKAHEAD, copy_bytes, fence, prefetch, stream_line
+from lightning_fastload.graph.structure.intrinsics import (
+    CACHE_LINE,
+    LOOKAHEAD,
+    copy_bytes,
+    fence,
+    prefetch,
+    stream_line,
+)
 from lightning_fastload.runtime.job import Allocate
 
 """Makes an uninitialised array from a shape and a dtype, like `numpy.empty`."""

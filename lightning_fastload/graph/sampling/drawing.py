@@ -1,0 +1,186 @@
+"""The kernels that choose edges for a frontier of nodes.
+
+Each node has a *range* of positions in the adjacency to choose from, as a start and a length, and a *name* that seeds
+its draws.
+"""
+
+import numpy as np
+
+from lightning_fastload.core.jit import kernel
+from lightning_fastload.graph.structure.intrinsics import LOOKAHEAD, prefetch
+
+_STRIDE = np.uint64(0x9E3779B97F4A7C15)
+_MOST_COMPARED = 32
+
+
+@kernel
+def _scramble(state: np.uint64) -> np.uint64:
+    """SplitMix64, as in `core.keys`."""
+    state = (state ^ (state >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    state = (state ^ (state >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return state ^ (state >> np.uint64(31))
+
+
+@kernel
+def _uniform(state: np.uint64) -> float:
+    return np.int64(_scramble(state) >> np.uint64(11)) * 2.0**-53
+
+
+@kernel
+def find_ranges(starts: np.ndarray, nodes: np.ndarray, ranges: np.ndarray) -> None:
+    base = np.int64(starts.ctypes.data)
+    for number in range(len(nodes)):
+        if number + LOOKAHEAD < len(nodes):
+            prefetch(base + nodes[number + LOOKAHEAD] * starts.itemsize)
+        start = starts[nodes[number]]
+        ranges[number, 0], ranges[number, 1] = start, starts[nodes[number] + 1] - start
+
+
+@kernel
+def cut_ranges(times: np.ndarray, limits: np.ndarray, subgraphs: np.ndarray, most: int, ranges: np.ndarray) -> None:
+    """End each range at its subgraph's limit. Unless `most` is -1, keep only that many of its latest edges."""
+    base, size = np.int64(times.ctypes.data), times.itemsize
+    for number in range(len(ranges)):
+        if number + LOOKAHEAD < len(ranges):
+            coming, length = ranges[number + LOOKAHEAD, 0], ranges[number + LOOKAHEAD, 1]
+            for quarter in range(1, 4):
+                prefetch(base + (coming + quarter * length // 4) * size)
+        start, left = ranges[number, 0], ranges[number, 1]
+        limit, end = limits[subgraphs[number] if len(subgraphs) else 0], start
+        # A search without branches on the times, so that the misses of several nodes overlap.
+        while left > 1:
+            half = left >> 1
+            end += half * (times[np.uint64(end + half)] <= limit)
+            left -= half
+        if left:
+            end += times[np.uint64(end)] <= limit
+        if most >= 0:
+            start = max(start, end - most)
+        ranges[number, 0], ranges[number, 1] = start, end - start
+
+
+@kernel
+def count_edges(ranges: np.ndarray, fanout: int, hop_starts: np.ndarray) -> int:
+    total = hop_starts[0] = 0
+    for number in range(len(ranges)):
+        total += ranges[number, 1] if fanout < 0 else min(ranges[number, 1], fanout)
+        hop_starts[number + 1] = total
+    return total
+
+
+@kernel
+def draw_uniform(
+    names: np.ndarray, ranges: np.ndarray, hop_starts: np.ndarray, key: np.uint64, positions: np.ndarray
+) -> None:
+    """Floyd's algorithm: one draw per edge taken. A draw that is taken already gives way to the last of its range."""
+    marks = np.zeros(0, np.bool_)
+    for number in range(len(names)):
+        start, degree = ranges[number, 0], ranges[number, 1]
+        first, end = hop_starts[number], hop_starts[number + 1]
+        count = end - first
+        state = _scramble(key + np.uint64(names[number]) * _STRIDE)
+        if count == degree:
+            for offset in range(count):
+                positions[first + offset] = start + offset
+        elif count <= _MOST_COMPARED:
+            for slot in range(first, end):
+                state += _STRIDE
+                last = degree - (end - slot)
+                choice = start + int(_uniform(state) * (last + 1))
+                taken = False
+                for earlier in range(first, slot):
+                    taken |= positions[earlier] == choice
+                positions[slot] = start + last if taken else choice
+        else:
+            if len(marks) < degree:
+                marks = np.zeros(2 * degree, np.bool_)
+            for slot in range(first, end):
+                state += _STRIDE
+                last = degree - (end - slot)
+                choice = int(_uniform(state) * (last + 1))
+                choice = last if marks[choice] else choice
+                marks[choice], positions[slot] = True, start + choice
+            for slot in range(first, end):
+                marks[positions[slot] - start] = False
+
+
+@kernel
+def draw_weighted(
+    names: np.ndarray,
+    ranges: np.ndarray,
+    hop_starts: np.ndarray,
+    key: np.uint64,
+    weights: np.ndarray,
+    positions: np.ndarray,
+) -> None:
+    """Each edge arrives after an exponential time with its weight as the rate, and the first to arrive are taken."""
+    times = np.empty(0)
+    for number in range(len(names)):
+        start, degree = ranges[number, 0], ranges[number, 1]
+        first = hop_starts[number]
+        count = hop_starts[number + 1] - first
+        if count == degree or count == 0:
+            for offset in range(count):
+                positions[first + offset] = start + offset
+            continue
+        if len(times) < count:
+            times = np.empty(count)
+        state = _scramble(key + np.uint64(names[number]) * _STRIDE)
+        for offset in range(degree):
+            state += _STRIDE
+            draw, weight = _uniform(state), weights[start + offset]
+            slot = min(offset, count - 1)
+            # The time is at least draw / weight, which rules out most edges without a logarithm.
+            if offset >= count and draw >= times[slot] * weight:
+                continue
+            time = -np.log1p(-draw) / weight
+            if offset >= count and time >= times[slot]:
+                continue
+            while slot > 0 and times[slot - 1] > time:
+                times[slot], positions[first + slot] = times[slot - 1], positions[first + slot - 1]
+                slot -= 1
+            times[slot], positions[first + slot] = time, start + offset
+
+
+@kernel
+def look_up(sources: np.ndarray, positions: np.ndarray, found: np.ndarray) -> None:
+    base = np.int64(sources.ctypes.data)
+    for number in range(len(positions)):
+        if number + 4 * LOOKAHEAD < len(positions):
+            prefetch(base + positions[number + 4 * LOOKAHEAD] * sources.itemsize)
+        found[number] = sources[positions[number]]
+
+
+@kernel
+def drop_excluded(
+    nodes: np.ndarray, excluded: np.ndarray, num_src: int, starts: np.ndarray, ends: np.ndarray, positions: np.ndarray
+) -> int:
+    """Move the edges that stay to the front, and count them. Only those into `nodes`, which come first, are checked."""
+    kept = begin = 0
+    for number in range(len(starts) - 1):
+        first = nodes[number] * num_src if number < len(nodes) else 0
+        at = np.searchsorted(excluded, first) if number < len(nodes) else len(excluded)
+        concerned = at < len(excluded) and excluded[at] < first + num_src
+        for edge in range(begin, starts[number + 1]):
+            if concerned:
+                at = min(np.searchsorted(excluded, first + ends[edge]), len(excluded) - 1)
+            if not concerned or excluded[at] != first + ends[edge]:
+                ends[kept], positions[kept] = ends[edge], positions[edge]
+                kept += 1
+        begin, starts[number + 1] = starts[number + 1], kept
+    return kept
+
+
+@kernel
+def spread(starts: np.ndarray, values: np.ndarray, first: int, per_edge: np.ndarray) -> None:
+    """Give each edge the value of its target, or without values the target's number, counted from `first`."""
+    for number in range(len(starts) - 1):
+        value = values[number] if len(values) else first + number
+        for edge in range(np.uint64(starts[number]), np.uint64(starts[number + 1])):
+            per_edge[edge] = value
+
+
+@kernel
+def count_up(numbers: np.ndarray) -> None:
+    for index in range(len(numbers)):
+        numbers[index] = index

@@ -1,0 +1,1 @@
+"""The seeds of each split, with their times, labels, weights and negatives."""
