@@ -29,8 +29,8 @@ class IdleRenderer(cpu.Renderer):
         info = BatchInfo(self.task, planned)
         info.ids = planned.ids.tolist()
         info.paths = [self.describe(sample_id) for sample_id in info.ids]
-        info.done = len(self.task.steps)
-        return job.empty((len(planned), 3, *self.task.recipe.shape), np.uint8), info
+        info.done = list(map(len, self.task.views))
+        return [job.empty((len(planned), 3, *self.task.recipe.shape), np.uint8)], info
 
 
 def report(title, folder, workers, **options):

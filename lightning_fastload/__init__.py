@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from lightning_fastload.tuning.sweep import tune
     from lightning_fastload.video.batch import VideoBatch
     from lightning_fastload.video.datamodule import VideoDataModule
-    from lightning_fastload.vision.timm_recipe import ImageRecipe
+    from lightning_fastload.vision.recipes.image_recipe import ImageRecipe
 
 # Resolved on first use: worker processes and `fastload --help` import this package and must not pay for torch.
 _MODULES = {
@@ -40,7 +40,7 @@ _MODULES = {
     "ImageBatch": "image.batch",
     "ImageCache": "image.cache.options",
     "ImageDataModule": "image.datamodule",
-    "ImageRecipe": "vision.timm_recipe",
+    "ImageRecipe": "vision.recipes.image_recipe",
     "LinkBatch": "graph.batch",
     "LoaderLatency": "monitor.callbacks",
     "LoaderMonitor": "monitor.loader_monitor",

@@ -60,8 +60,9 @@ def private_cache(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def restored_environment():
     """Lightning leaves its seed and rank in the environment, where the next test would find them."""
-    before = dict(os.environ)
+    before, generator = dict(os.environ), torch.get_rng_state()
     yield
+    torch.set_rng_state(generator)
     os.environ.clear()
     os.environ.update(before)
 

@@ -6,7 +6,7 @@ from typing import Any
 from lightning_fastload.cache.folder import CacheFolder
 from lightning_fastload.cache.rules import EVERY_CACHE, IMAGES
 from lightning_fastload.image.cache.options import FORMATS, ImageCache
-from lightning_fastload.vision.timm_recipe import ImageRecipe
+from lightning_fastload.vision.recipes.image_recipe import ImageRecipe
 
 
 def main(command: str, arguments: list[str]) -> int:

@@ -1,7 +1,7 @@
 """A batch of images."""
 
 from dataclasses import dataclass, field
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from torch import Tensor
 
@@ -14,8 +14,8 @@ class ImageBatch(Batch):
 
     unpacks_as: ClassVar[tuple[str, ...]] = ("images", "targets")
 
-    images: Tensor
-    """(N, 3, H, W); with `transform=`, its results collated."""
+    images: Any
+    """(N, 3, H, W), or a list with one such tensor per view; with `transform=`, its results collated."""
     targets: Tensor
     """int64 (N,) for classes, -1 when unlabelled; float32 (N, K) for several labels, regression and mixed batches."""
     ids: Tensor

@@ -2,23 +2,38 @@
 
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
 import torch
 
 from lightning_fastload.core.errors import ConfigError, FastloadWarning
+from lightning_fastload.core.log import log
 from lightning_fastload.image.advice import ADVICE
 from lightning_fastload.image.cache.fill import Filling, fill_caches
+from lightning_fastload.image.cache.fit import check_fit, warn_if_below
 from lightning_fastload.image.cache.options import ImageCache
-from lightning_fastload.image.decoding.encoded import SUFFIXES
+from lightning_fastload.image.decoding.encoded import SUFFIXES, EncodedImage
+from lightning_fastload.image.originals import Originals
 from lightning_fastload.image.task import ImageTask
-from lightning_fastload.vision.datamodule import Source, VisionDataModule
-from lightning_fastload.vision.timm_recipe import ImageRecipe
+from lightning_fastload.runtime.job import Job
+from lightning_fastload.vision.datamodule import Recipe, Source, VisionDataModule
+from lightning_fastload.vision.geometry import Size
+from lightning_fastload.vision.recipes.image_recipe import ImageRecipe
+from lightning_fastload.vision.recipes.views import Views, gains_as_recipe, listed
+from lightning_fastload.vision.steps.sequence import Steps
 
-_AUGMENTATIONS = ("vflip", "color_jitter", "auto_augment", "re_prob", "mixup", "cutmix")
-_TRAINING_CROP = ("scale", "ratio", "hflip", "train_interpolation")
+_AUGMENTATIONS = (
+    "vflip",
+    "color_jitter",
+    "auto_augment",
+    "re_prob",
+    "mixup",
+    "cutmix",
+    "grayscale_prob",
+    "gaussian_blur_prob",
+)
+_TRAINING_CROP = ("scale", "ratio", "hflip", "train_interpolation", "train_crop_mode")
 
 
 class ImageDataModule(VisionDataModule):
@@ -30,7 +45,9 @@ class ImageDataModule(VisionDataModule):
         backend: "cpu", "dali-cpu", "dali-gpu", "torch-gpu", "pytorch", "synthetic" or "auto". It changes speed, not
             the experiment.
         batch_size: Samples per step on each rank.
-        recipe: Crop, augmentation and normalisation. By default `ImageRecipe()`.
+        recipe: Crop, augmentation and normalisation: an `ImageRecipe`, a mapping of its options, a torchvision
+            `Compose`, or a list of these for several views. By default `ImageRecipe()`.
+        eval_recipe: The same for validation, test and prediction. By default `recipe` without what is random in it.
         val_split: The share of each class that is held out for validation, if the source has no such split.
         classes: The class names in index order. By default sorted, as torchvision does it.
         on_error: "raise" stops at an unreadable file. "skip" replaces it in training and leaves it out of evaluation.
@@ -56,7 +73,8 @@ class ImageDataModule(VisionDataModule):
         *,
         backend: str = "auto",
         batch_size: int = 32,
-        recipe: ImageRecipe | None = None,
+        recipe: Recipe | None = None,
+        eval_recipe: Recipe | None = None,
         val_split: float | None = None,
         classes: Sequence[str] | None = None,
         on_error: Literal["raise", "skip"] = "raise",
@@ -73,6 +91,7 @@ class ImageDataModule(VisionDataModule):
             backend=backend,
             batch_size=batch_size,
             recipe=recipe,
+            eval_recipe=eval_recipe,
             val_split=val_split,
             classes=classes,
             on_error=on_error,
@@ -81,36 +100,16 @@ class ImageDataModule(VisionDataModule):
             repeats=repeats,
             **options,
         )
-        for name, function in (("transform", transform), ("eval_transform", eval_transform)):
-            if function is not None and not callable(function):
-                raise ConfigError(f"{name} must be callable, not {function!r}.")
-        for name in _AUGMENTATIONS:
-            if transform is not None and getattr(self.recipe, name):
-                raise ConfigError(f"transform= replaces the recipe in training, so its {name} would have no effect.")
-        if transform is not None and eval_transform is not None and self.recipe != ImageRecipe(exif=self.recipe.exif):
-            raise ConfigError("transform= and eval_transform= together replace the recipe, of which only exif applies.")
-        unused = [name for name in _TRAINING_CROP if getattr(self.recipe, name) != getattr(ImageRecipe, name)]
-        if transform is not None and unused:
-            message = f"transform= replaces the recipe in training, so these have no effect: {', '.join(unused)}."
-            warnings.warn(message, FastloadWarning, stacklevel=2)
         self.transform = transform
         self.eval_transform = eval_transform
+        self._check_transforms()
         if cache is not None and not isinstance(cache, ImageCache):
             raise ConfigError(f'cache must be an ImageCache, such as ImageCache("tiled"), not {cache!r}.')
         if cache is not None and cache.format == "tiled" and transform is not None:
             raise ConfigError("transform= needs whole images, so a 'tiled' cache cannot help it. Use 'raw' or 'jpeg'.")
-        if (
-            cache is not None
-            and cache.format != "tiled"
-            and transform is None
-            and cache.short_side < min(self.recipe.shape)
-        ):
-            warnings.warn(
-                f"The cache's short_side={cache.short_side} is below the recipe's size, so every training crop is "
-                "enlarged from fewer pixels. Raise short_side.",
-                FastloadWarning,
-                stacklevel=2,
-            )
+        for each in listed(self.recipe):
+            if cache is not None and transform is None and isinstance(each, ImageRecipe):
+                warn_if_below(cache, each)
         self.cache = cache
 
     def fill_cache(self, progress: bool = True) -> dict[str, Filling]:
@@ -118,19 +117,31 @@ class ImageDataModule(VisionDataModule):
         if self.cache is None:
             raise ConfigError("There is no cache to fill. Pass cache=ImageCache(...).")
         tasks = {split: self.make_task(split) for split in self.find_splits()}
-        cached = {split: task for split, task in tasks.items() if task.training or task.transform is None}
+        cached = {split: task for split, task in tasks.items() if task.training or task.has_fixed_crops}
         return fill_caches(cached, self.cache, self.num_workers, progress)
 
     def make_task(self, split: str) -> ImageTask:
         transform = self.transform if split == "train" else self.eval_transform
-        task = ImageTask(**vars(super().make_task(split)), transform=transform, cache=self.cache)
-        return task if transform is None else replace(task, steps=replace(task.steps, steps=()))
+        return ImageTask(**vars(super().make_task(split)), transform=transform, cache=self.cache)
+
+    def views_of(self, split: str) -> Views:
+        if (self.transform if split == "train" else self.eval_transform) is not None:
+            return Views((Steps(),), recipe=self.recipe if isinstance(self.recipe, ImageRecipe) else None)
+        if split == "train" and self.cache is not None:
+            for recipe, steps in zip(listed(self.recipe), self.views(True).steps, strict=True):
+                if not isinstance(recipe, ImageRecipe):
+                    check_fit(self.cache, steps, lambda: self.some_sizes(split))
+        return super().views_of(split)
+
+    def read_sizes(self, split: str, ids: list[int]) -> list[Size]:
+        images = Originals(self._index.catalog.splits[split].files, self.turns_upright).fetch(ids, Job())
+        return [image.size for image in images if isinstance(image, EncodedImage)]
 
     def makes_own_batches(self) -> bool:
-        return self.transform is None and self.eval_transform is None
+        return super().makes_own_batches() and self.transform is None and self.eval_transform is None
 
     def changeable_options(self) -> object:
-        return self.recipe, self.transform, self.eval_transform, self.cache
+        return super().changeable_options(), self.transform, self.eval_transform, self.cache
 
     def describe_experiment(self) -> dict[str, Any]:
         return super().describe_experiment() | {"cache": "none" if self.cache is None else self.cache.pixel_settings}
@@ -139,3 +150,31 @@ class ImageDataModule(VisionDataModule):
         if device.type == "cuda":
             return "cpu", "no GPU backend has been verified on a GPU yet; ask for 'dali-gpu' or 'torch-gpu' by name"
         return "cpu", f"it is the fastest when batches go to {device.type}"
+
+    def _check_transforms(self) -> None:
+        transforms = {"transform": self.transform, "eval_transform": self.eval_transform}
+        for name, function in transforms.items():
+            if function is not None and not callable(function):
+                raise ConfigError(f"{name} must be callable, not {function!r}.")
+        if self.eval_transform is not None and self.eval_recipe is not None:
+            raise ConfigError("eval_transform= replaces eval_recipe=. Give only one of them.")
+        if faster := [name for name, function in transforms.items() if gains_as_recipe(function)]:
+            log.info(
+                "ImageDataModule: pass the Compose in %s as %s, and it runs on the tuned kernels, which is faster",
+                " and ".join(f"{name}=" for name in faster),
+                " and ".join(f"{name.replace('transform', 'recipe')}=" for name in faster),
+            )
+        if self.transform is None:
+            return
+        if not isinstance(self.recipe, ImageRecipe):
+            raise ConfigError("transform= replaces the recipe in training. For evaluation, pass it as eval_recipe=.")
+        for name in _AUGMENTATIONS:
+            if getattr(self.recipe, name):
+                raise ConfigError(f"transform= replaces the recipe in training, so its {name} would have no effect.")
+        replaces_both = self.eval_transform is not None or self.eval_recipe is not None
+        if replaces_both and self.recipe != ImageRecipe(exif=self.recipe.exif):
+            other = "eval_recipe" if self.eval_transform is None else "eval_transform"
+            raise ConfigError(f"transform= and {other}= together replace the recipe, of which only exif applies.")
+        if unused := [name for name in _TRAINING_CROP if getattr(self.recipe, name) != getattr(ImageRecipe, name)]:
+            message = f"transform= replaces the recipe in training, so these have no effect: {', '.join(unused)}."
+            warnings.warn(message, FastloadWarning, stacklevel=3)

@@ -1,6 +1,6 @@
 """The read stage of every image backend: fetch the files, inspect them, and draw what depends on their sizes."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from lightning_fastload.core.errors import BadFileError
@@ -9,25 +9,32 @@ from lightning_fastload.image.decoding.encoded import EncodedImage
 from lightning_fastload.image.originals import Originals
 from lightning_fastload.image.task import ImageTask
 from lightning_fastload.runtime.job import Job
-from lightning_fastload.vision.geometry import Geometry, Size
+from lightning_fastload.vision.geometry import Geometry
 from lightning_fastload.vision.rows import Rows
+from lightning_fastload.vision.steps.sequence import Cue
 
 _GROUP_BYTES = 32 << 20
 
-Render = Callable[[int, EncodedImage, Any], None]
-"""Fills a row of the batch from an image and its entry of `geometries`. Raises `BadFileError` if it is corrupt."""
+Render = Callable[[int, EncodedImage, list[Cue]], None]
+"""Fills a row of the batch from an image and each view's cue. Raises `BadFileError` if the image is corrupt."""
+
+_Fetched = tuple[EncodedImage, list[Cue]] | BadFileError
+
+
+def stored_geometries(image: EncodedImage, cues: list[Cue]) -> list[Geometry]:
+    return [cue.geometry.as_stored(image.orientation, image.stored_size) for cue in cues]
 
 
 class ImageProducer:
     """The base of the producers that image backends run in their workers."""
 
     caches_crops = False
-    """Whether evaluation goes through the cache, whose crops are exactly those of `decode_crop` and of no other."""
+    """Whether evaluation goes through the cache, whose crops are exactly those of the tuned kernels."""
 
     def __init__(self, task: ImageTask) -> None:
         self.task = task
-        self.images = Originals(task.split.files, task.recipe.exif)
-        if task.cache is not None and (task.training or self.caches_crops):
+        self.images = Originals(task.split.files, task.exif)
+        if task.cache is not None and (task.training or (self.caches_crops and task.has_fixed_crops)):
             from lightning_fastload.image.cache.reader import CachedImages  # It needs POSIX file locks.
 
             self.images = CachedImages(task, task.cache)
@@ -35,26 +42,20 @@ class ImageProducer:
     def describe(self, sample_id: int) -> str:
         return self.task.describe(sample_id)
 
-    def geometries(self, keys: Keys, sizes: list[Size]) -> Sequence[Any]:
-        """The geometric steps for upright images, in the form that `Render` takes."""
-        if self.images.are_cropped:
-            return [Geometry.whole(self.task.steps.shape[::-1])] * len(sizes)
-        return self.task.steps.geometries(keys, sizes)
-
     def read(self, rows: Rows, render: Render) -> None:
         """Call `render` for each row of the batch in turn."""
         job, ids, keys = rows.job, rows.planned.ids.tolist(), rows.planned.keys
         planned = self._fetch(ids, keys, job)
-        at_hand: list[tuple[EncodedImage | BadFileError, Any]] = []
+        at_hand: list[_Fetched] = []
 
         def load(file: int) -> str:
-            image, geometry = at_hand.pop() if at_hand else next(self._fetch([file], keys[position:], job))
+            fetched = at_hand.pop() if at_hand else next(self._fetch([file], keys[position:], job))
             job.lap("read")
             job.working_on(file)
-            if isinstance(image, BadFileError):
-                raise image
-            render(len(rows.info), image, geometry)
-            return image.path
+            if isinstance(fetched, BadFileError):
+                raise fetched
+            render(len(rows.info), *fetched)
+            return fetched[0].path
 
         for position, file in enumerate(ids):
             at_hand.append(next(planned))
@@ -62,7 +63,7 @@ class ImageProducer:
         rows.info.warning = self.images.warning
         rows.close()
 
-    def _fetch(self, ids: list[int], keys: Keys, job: Job) -> Iterator[tuple[EncodedImage | BadFileError, Any]]:
+    def _fetch(self, ids: list[int], keys: Keys, job: Job) -> Iterator[_Fetched]:
         """Works in groups: large enough to draw for at once, small enough to hold in memory."""
         group: list[EncodedImage | BadFileError] = []
         held = 0
@@ -71,6 +72,19 @@ class ImageProducer:
             if isinstance(image, EncodedImage):
                 held += len(image.data) if image.pixels is None else image.pixels.nbytes
             if held >= _GROUP_BYTES or fetched == len(ids):
-                sizes = [(1, 1) if isinstance(each, BadFileError) else each.size for each in group]
-                yield from zip(group, self.geometries(keys[fetched - len(group) : fetched], sizes), strict=True)
+                yield from self._with_cues(group, keys[fetched - len(group) : fetched])
                 group, held = [], 0
+
+    def _with_cues(self, images: list[EncodedImage | BadFileError], keys: Keys) -> Iterator[_Fetched]:
+        sizes = [(1, 1) if isinstance(each, BadFileError) else each.size for each in images]
+        views: list[list[Any]]
+        if self.images.are_cropped:
+            views = [[Cue.whole(self.task.views[0].head_size or sizes[0])] * len(images)]
+        else:
+            views = [steps.cues(keys, sizes) for steps in self.task.views]
+        for image, *cues in zip(images, *views, strict=True):
+            if isinstance(image, BadFileError):
+                yield image
+            else:
+                misfit = next((cue for cue in cues if isinstance(cue, str)), None)
+                yield (image, cues) if misfit is None else BadFileError(image.path, misfit)

@@ -15,7 +15,15 @@ class ImageTask(VisionTask):
     """The user's own, in place of all steps."""
     cache: ImageCache | None = None
 
+    @property
+    def has_fixed_crops(self) -> bool:
+        """Whether one uint8 image per file is all that evaluation's head ever makes of it."""
+        steps, *others = self.views
+        is_random = any(part.varies for step in steps.steps[: steps.head] for part in step.parts)
+        return not (others or is_random or steps.head_size is None)
+
     def refuse_transform(self, backend: str) -> None:
+        self.refuse_foreign_steps(backend, "backend 'cpu' or 'pytorch'")
         if self.transform is not None:
             option = "transform" if self.training else "eval_transform"
             raise ConfigError(f"Backend {backend!r} cannot run {option}=. Use a recipe, or backend 'cpu' or 'pytorch'.")

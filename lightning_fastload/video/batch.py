@@ -1,7 +1,7 @@
 """A batch of video clips."""
 
 from dataclasses import dataclass, field
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from torch import Tensor
 
@@ -14,8 +14,8 @@ class VideoBatch(Batch):
 
     unpacks_as: ClassVar[tuple[str, ...]] = ("clips", "targets")
 
-    clips: Tensor
-    """(N, 3, T, H, W)."""
+    clips: Any
+    """(N, 3, T, H, W), or a list with one such tensor per view."""
     targets: Tensor
     """int64 (N,) for classes, -1 when unlabelled; float32 (N, K) for several labels, regression and mixed batches."""
     ids: Tensor

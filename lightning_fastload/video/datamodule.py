@@ -11,17 +11,19 @@ from lightning_fastload.runtime.skips import SkipLedger
 from lightning_fastload.sources.files import Files
 from lightning_fastload.video.advice import ADVICE
 from lightning_fastload.video.clips import Clips
+from lightning_fastload.video.decoding.timeline import Traits
 from lightning_fastload.video.index import probe_split
 from lightning_fastload.video.source import SUFFIXES
 from lightning_fastload.video.task import Probed, VideoTask
 from lightning_fastload.vision.datamodule import Source, VisionDataModule
+from lightning_fastload.vision.geometry import Size
 
 
 class VideoDataModule(VisionDataModule):
     """Clips from the videos in class folders, manifests or tar shards, on any backend.
 
     Training takes one random clip per video and epoch. One crop, flip and augmentation serves all frames of a clip.
-    `recipe`, `val_split`, `classes`, `on_error`, `max_skip_fraction`, `sample_weights` and `repeats` are as for images.
+    Recipes, splits, classes, skipping and sampling are as for images.
 
     Args:
         source: A folder, a manifest or tar shards, local or by URL; or a mapping from "train", "val", "test" and
@@ -39,6 +41,7 @@ class VideoDataModule(VisionDataModule):
     kind = "video"
     advice = ADVICE
     suffixes = SUFFIXES
+    has_clips = True
 
     def __init__(
         self,
@@ -65,6 +68,11 @@ class VideoDataModule(VisionDataModule):
         common = super().make_task(split)
         clips = Clips(self.frames, self.stride, self.eval_clips)
         return VideoTask(**vars(common), clips=clips, probed=self._probed(split, common.split.files))
+
+    def read_sizes(self, split: str, ids: list[int]) -> list[Size]:
+        probed = self._probed(split, self._index.catalog.splits[split].files)
+        traits = [Traits.unpack(probed.timelines.record(video)) for video in ids if video not in probed.unreadable]
+        return [each.size if self.turns_upright else each.stored_size for each in traits]
 
     def _probed(self, split: str, files: Files) -> Probed:
         if files in self._probes:

@@ -15,6 +15,7 @@ from lightning_fastload.video.decoding.track import Track, open_track
 from lightning_fastload.video.task import VideoTask
 from lightning_fastload.vision.geometry import Geometry
 from lightning_fastload.vision.rows import Rows
+from lightning_fastload.vision.steps.sequence import Cue
 
 
 class Excerpt(NamedTuple):
@@ -24,8 +25,9 @@ class Excerpt(NamedTuple):
     timeline: Timeline
     frames: NDArray[np.int64]
     """One row of frame numbers per clip."""
-    geometry: Geometry
-    """Of the stored frames."""
+    cues: list[Cue]
+    geometries: list[Geometry]
+    """Per view, of the stored frames."""
 
 
 Render = Callable[[int, Excerpt], None]
@@ -46,16 +48,17 @@ def read_clips(task: VideoTask, rows: Rows, render: Render, rejected: Mapping[in
         if reason := task.probed.unreadable.get(video) or (rejected or {}).get(video):
             raise BadFileError(path, reason)
         timeline = Timeline.unpack(task.probed.timelines.record(video))
-        frames, geometry = _draw(task, timeline, planned.ids[positions], planned.keys[positions])
+        frames, cues, geometries = _draw(task, path, timeline, planned.ids[positions], planned.keys[positions])
         with open_track(task.split.files, video, timeline.traits) as track:
             job.lap("read")
-            render(len(info), Excerpt(track, timeline, frames, geometry))
+            render(len(info), Excerpt(track, timeline, frames, cues, geometries))
         frame_indices.extend(frames.tolist())
         return path
 
     videos = task.videos_of(planned.ids).tolist()
-    # In training every clip has a geometry of its own, so only evaluation's clips share a decode.
-    for _, group in groupby(range(len(videos)), None if task.training else videos.__getitem__):
+    # Clips with draws of their own cannot share a decode.
+    apart = task.training or any(part.varies for steps in task.views for part in steps.parts)
+    for _, group in groupby(range(len(videos)), None if apart else videos.__getitem__):
         positions = list(group)
         video = videos[positions[0]]
         if not task.training:
@@ -65,15 +68,20 @@ def read_clips(task: VideoTask, rows: Rows, render: Render, rejected: Mapping[in
 
 
 def _draw(
-    task: VideoTask, timeline: Timeline, samples: NDArray[np.int64], keys: Keys
-) -> tuple[NDArray[np.int64], Geometry]:
-    traits = timeline.traits if task.recipe.exif else timeline.traits._replace(orientation=1)
+    task: VideoTask, path: str, timeline: Timeline, samples: NDArray[np.int64], keys: Keys
+) -> tuple[NDArray[np.int64], list[Cue], list[Geometry]]:
+    traits = timeline.traits if task.exif else timeline.traits._replace(orientation=1)
     if task.training:
         frames = task.clips.random(traits.frames, keys)
     else:
         frames = task.clips.spaced(traits.frames, samples % task.clips.eval_clips)
-    (geometry,) = task.steps.geometries(keys[:1], [traits.size])
-    return frames, geometry.as_stored(traits.orientation, traits.stored_size)
+    cues = []
+    for steps in task.views:
+        (cue,) = steps.cues(keys[:1], [traits.size])
+        if isinstance(cue, str):
+            raise BadFileError(path, cue)
+        cues.append(cue)
+    return frames, cues, [cue.geometry.as_stored(traits.orientation, traits.stored_size) for cue in cues]
 
 
 def _unreadable_beside(task: VideoTask, video: int) -> list[BadFileError]:

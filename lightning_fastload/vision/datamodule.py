@@ -1,34 +1,48 @@
 """What the DataModules for images and for videos share: labelled files, a recipe, and weighted sampling."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
 import numpy as np
+import torch
 
-from lightning_fastload.core.checks import check_choice, check_number
-from lightning_fastload.core.errors import ConfigError
+from lightning_fastload.core import registry
+from lightning_fastload.core.checks import check_choice, check_flag, check_number
+from lightning_fastload.core.errors import ConfigError, DataError
 from lightning_fastload.runtime.lightning.sampling import SamplingDataModule, checked_weights
 from lightning_fastload.runtime.skips import SkipLedger
 from lightning_fastload.sources.catalog import UNLABELLED
 from lightning_fastload.sources.lazy_catalog import LazyCatalog
 from lightning_fastload.sources.manifest import Manifest
+from lightning_fastload.vision.describe import described, names_of
+from lightning_fastload.vision.geometry import Size
+from lightning_fastload.vision.recipes.image_recipe import ImageRecipe
+from lightning_fastload.vision.recipes.views import Views, checked_recipe, listed, read_views, views_for_evaluation
+from lightning_fastload.vision.steps.mixing import Mix
+from lightning_fastload.vision.steps.sequence import Steps
 from lightning_fastload.vision.task import VisionTask
-from lightning_fastload.vision.timm_recipe import ImageRecipe
-from lightning_fastload.vision.timm_steps import steps_of
 
 # Not os.PathLike, for which LightningCLI would turn any mapping or list into its text.
 Source = str | Path | Manifest | list[str]
+# LightningCLI passes a bare dict or list on as it is written, and we build the transforms that it names.
+Recipe = ImageRecipe | dict | list | Callable[..., Any]
+
+SIZED_SAMPLES = 32
+"""How many samples are looked at where a recipe leaves the size to them."""
 
 
 class VisionDataModule(SamplingDataModule):
-    """Files from class folders, manifests or tar shards, whose pixels go through an `ImageRecipe`.
+    """Files from class folders, manifests or tar shards, whose pixels go through a recipe.
 
     Args:
         source: A folder, a manifest or tar shards, local or by URL; or a mapping from "train", "val", "test" and
             "predict" to one each.
-        recipe: Crop, augmentation and normalisation. By default `ImageRecipe()`.
+        recipe: Crop, augmentation and normalisation: an `ImageRecipe`, a mapping of its options, a torchvision
+            `Compose`, or a list of these for several views. By default `ImageRecipe()`.
+        eval_recipe: The same for validation, test and prediction. By default `recipe` without what is random in it.
+        exif: Whether pictures are turned upright as their metadata says.
         val_split: The share of each class that is held out for validation, if the source has no such split.
         classes: The class names in index order. By default sorted, as torchvision does it.
         on_error: "raise" stops at an unreadable file. "skip" replaces it in training and leaves it out of evaluation.
@@ -43,12 +57,15 @@ class VisionDataModule(SamplingDataModule):
     """Of the files that are samples."""
     recipe_hint: ClassVar[str] = ""
     """For users who pass something else as the recipe."""
+    has_clips: ClassVar[bool] = False
 
     def __init__(
         self,
         source: Source | Mapping[str, Source],
         *,
-        recipe: ImageRecipe | None = None,
+        recipe: Recipe | None = None,
+        eval_recipe: Recipe | None = None,
+        exif: bool = True,
         val_split: float | None = None,
         classes: Sequence[str] | None = None,
         on_error: Literal["raise", "skip"] = "raise",
@@ -59,9 +76,11 @@ class VisionDataModule(SamplingDataModule):
     ) -> None:
         super().__init__(sample_weights=sample_weights, repeats=repeats, **options)
         self.source = source
-        self.recipe = ImageRecipe() if recipe is None else recipe
-        if not isinstance(self.recipe, ImageRecipe):
-            raise ConfigError(f"recipe must be an ImageRecipe, not {recipe!r}.{self.recipe_hint}")
+        self.recipe = ImageRecipe() if recipe is None else checked_recipe("recipe", recipe, self.recipe_hint)
+        self.eval_recipe = None if eval_recipe is None else checked_recipe("eval_recipe", eval_recipe)
+        self.exif = check_flag("exif", exif)
+        self._given_views()  # A bad step is reported where it was written.
+        self._sizes: dict[str, tuple[Size, ...]] = {}
         self.val_split = None if val_split is None else check_number("val_split", val_split, 0, 1, exclusive=True)
         self.on_error = check_choice("on_error", on_error, ("raise", "skip"))
         if max_skip_fraction is not None:
@@ -84,6 +103,63 @@ class VisionDataModule(SamplingDataModule):
     @property
     def target_kind(self) -> str:
         return self._index.catalog.target_kind
+
+    @property
+    def turns_upright(self) -> bool:
+        recipes = (*listed(self.recipe), *listed(self.eval_recipe))
+        return self.exif and all(each.exif for each in recipes if isinstance(each, ImageRecipe))
+
+    def describe(self) -> str:
+        """Each step of training and of evaluation, and where it runs. It starts nothing."""
+        name = self.resolved_backend or self.backend
+        name = self.auto_backend(self._find_device())[0] if name == "auto" else name
+        backend: Any = registry.load_backend(self.kind, name)
+        device = torch.device(self.device or "cuda") if backend.needs_gpu else self._find_device()
+        lines, splits = [f"{type(self).__name__} on backend {name!r}"], self.find_splits()
+        evaluated = next((split for split in splits if split != "train"), "val")
+        for title, split in (("Training", "train"), ("Evaluation", evaluated)):
+            if split in splits:
+                lines += described(title, self.make_task(split), backend, device)
+        return "\n".join(lines)
+
+    def views(self, training: bool) -> Views:
+        """Read anew each time, so that a recipe may be changed between epochs."""
+        recipe = checked_recipe("recipe", self.recipe, self.recipe_hint)
+        if training:
+            return read_views(recipe, True, self.has_clips)
+        if self.eval_recipe is None:
+            return views_for_evaluation(recipe, self.has_clips)
+        return read_views(checked_recipe("eval_recipe", self.eval_recipe), False, self.has_clips)
+
+    def views_of(self, split: str) -> Views:
+        views = self.views(split == "train")
+        return views._replace(steps=tuple(self._with_shape(steps, split) for steps in views.steps))
+
+    def read_sizes(self, split: str, ids: list[int]) -> list[Size]:
+        """Upright, of those of the samples that can be read."""
+        raise NotImplementedError
+
+    def some_sizes(self, split: str) -> tuple[Size, ...]:
+        if split not in self._sizes:
+            count = len(self._index.catalog.splits[split])
+            ids = np.linspace(0, count - 1, min(count, SIZED_SAMPLES)).astype(int).tolist()
+            self._sizes[split] = tuple(self.read_sizes(split, ids))
+        return self._sizes[split]
+
+    def _given_views(self) -> tuple[Views, ...]:
+        return (self.views(True),) if self.eval_recipe is None else (self.views(True), self.views(False))
+
+    def _with_shape(self, steps: Steps, split: str) -> Steps:
+        if steps.shape is not None or steps.foreign is not None:
+            return steps
+        if not (sizes := self.some_sizes(split)):
+            raise DataError(f"The recipe leaves the size to the samples, and none of the {split} split's is readable.")
+        if (steps := steps.measured(sizes)).shape is None:
+            raise ConfigError(
+                f"The samples of the {split} split would differ in size after {steps.sizing_step}, so they cannot form "
+                "a batch. Let the recipe end on one size, as a crop or Resize((height, width)) does."
+            )
+        return steps
 
     def sample_names(self, split: str, ids: np.ndarray) -> list[str]:
         return [self._index.catalog.splits[split].files.path(index) for index in ids.tolist()]
@@ -110,25 +186,39 @@ class VisionDataModule(SamplingDataModule):
 
     def make_task(self, split: str) -> VisionTask:
         samples, training = self._index.catalog.splits[split], split == "train"
-        if training and self.recipe.mixes and samples.targets.ndim == 1 and (samples.targets == UNLABELLED).any():
-            raise ConfigError("mixup and cutmix mix the targets too, but the train split has unlabelled samples.")
-        skips = self.on_error == "skip"
-        weights = self.cumulative_shares() if training and skips else None
-        steps = steps_of(self.recipe, training)
-        return VisionTask(samples, self.recipe, steps, training, self.num_classes, skips, weights)
+        views, skips = self.views_of(split), self.on_error == "skip"
+        for mix in (part for steps in views.steps for part in steps.parts if isinstance(part, Mix)):
+            if samples.targets.ndim == 1 and (samples.targets == UNLABELLED).any():
+                raise ConfigError("mixup and cutmix mix the targets too, but the train split has unlabelled samples.")
+            if mix.classes not in (None, self.num_classes):
+                raise ConfigError(f"In the recipe, {mix.name} does not fit the data's {self.num_classes} classes.")
+        return VisionTask(
+            samples,
+            views.recipe,
+            views.steps,
+            training,
+            self.num_classes,
+            skip_bad_files=skips,
+            cumulative_weights=self.cumulative_shares() if training and skips else None,
+            sampled=self.own_sampler(split) is not None,
+            lists_views=views.listed,
+            exif=self.turns_upright,
+        )
 
     def makes_own_batches(self) -> bool:
-        return True
+        return not any(steps.foreign for views in self._given_views() for steps in views.steps)
 
     def changeable_options(self) -> object:
-        return self.recipe
+        return self._given_views(), self.turns_upright
 
     def fingerprint_of(self, split: str) -> str:
         return self._index.catalog.splits[split].fingerprint
 
     def describe_experiment(self) -> dict[str, Any]:
-        recipe = {f"recipe.{name}": str(value) for name, value in asdict(self.recipe).items()}
-        return super().describe_experiment() | recipe
+        options = asdict(self.recipe) | {"exif": self.turns_upright} if isinstance(self.recipe, ImageRecipe) else {}
+        steps = ["; ".join(name for step in each.steps for name in names_of(step)) for each in self.views(True).steps]
+        recipe = {"recipe": "ImageRecipe" if options else " | ".join(steps), "recipe.exif": str(self.turns_upright)}
+        return super().describe_experiment() | recipe | {f"recipe.{name}": str(each) for name, each in options.items()}
 
     def adopt_classes(self, classes: list[str], target_kind: str) -> bool:
         return self._index.adopt_classes(classes, target_kind, predicting=self._feeds.keys() == {"predict"})

@@ -1,4 +1,4 @@
-"""The steps that a backend has left, run where the batch has arrived."""
+"""The steps that a backend has left of one view, run where the batch has arrived."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from lightning_fastload.vision.kernels.torch.steps import KERNELS, TARGET_KERNELS, Kernel
-from lightning_fastload.vision.steps.base import Steps
+from lightning_fastload.vision.steps.sequence import Steps
 
 
 class Finisher:
@@ -15,7 +15,7 @@ class Finisher:
         self._kernels: dict[int, Kernel] = {}
 
     def pixels(self, pixels: Tensor, draws: list[Any], done: int) -> Tensor:
-        """Takes a batch that has had `done` steps, among them all geometric ones."""
+        """Takes a batch that has had `done` steps, among them the head."""
         for at, step in enumerate(self._steps.steps[done:], done):
             if at not in self._kernels:
                 self._kernels[at] = KERNELS[type(step)](step, self._steps, self._device)

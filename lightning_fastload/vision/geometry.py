@@ -50,14 +50,15 @@ Move = Cut | Scale | Flip
 
 
 class Geometry(NamedTuple):
-    """Cut out `window`, resize its `region` to `size`, flip, transpose, and place the result at `offset`."""
+    """Cut out `window`, resize its `region` to `size`, flip, transpose, and place that at `offset` on `canvas`."""
 
     window: tuple[int, int, int, int]
     """Left, top, right and bottom of all pixels that the resize may read."""
     region: tuple[float, float, float, float]
     """The same edges, relative to the window, of what fills the result."""
     size: Size
-    bicubic: bool
+    canvas: Size
+    bicubic: bool = False
     flips: tuple[bool, bool] = (False, False)
     transpose: bool = False
     offset: tuple[int, int] = (0, 0)
@@ -65,7 +66,12 @@ class Geometry(NamedTuple):
     @classmethod
     def whole(cls, size: Size) -> "Geometry":
         """Leaves an image of this size as it is."""
-        return cls((0, 0, *size), (0, 0, *size), size, bicubic=False)
+        return cls((0, 0, *size), (0, 0, *size), size, size)
+
+    @property
+    def fills_canvas(self) -> bool:
+        """Whether resizing and a horizontal flip are all that it needs."""
+        return self.size == self.canvas and self.offset == (0, 0) and not (self.flips[1] or self.transpose)
 
     def as_stored(self, orientation: int, stored_size: Size) -> "Geometry":
         """This geometry of the upright image, as one of the stored image. Only the small result then needs turning."""
@@ -84,7 +90,8 @@ class Geometry(NamedTuple):
             stored.append((low, high, start, end, side, flip != mirror))
         (left, right, x0, x1, width, flip_x), (top, bottom, y0, y1, height, flip_y) = stored
         window, region = (left, top, right, bottom), (x0, y0, x1, y1)
-        return Geometry(window, region, (width, height), self.bicubic, (flip_x, flip_y), transpose, self.offset)
+        flips = flip_x, flip_y
+        return Geometry(window, region, (width, height), self.canvas, self.bicubic, flips, transpose, self.offset)
 
 
 _COLUMNS = np.dtype(
@@ -92,6 +99,7 @@ _COLUMNS = np.dtype(
         ("window", np.int32, 4),
         ("region", np.float32, 4),
         ("size", np.int32, 2),
+        ("canvas", np.int32, 2),
         ("bicubic", np.bool_),
         ("flips", np.bool_, 2),
         ("transpose", np.bool_),
@@ -104,6 +112,12 @@ _COLUMNS = np.dtype(
 def as_table(geometries: Sequence[Geometry]) -> np.ndarray:
     """A row per geometry and a named column per field, for kernels that take a whole batch."""
     return np.array(geometries, _COLUMNS)
+
+
+def window_around(geometries: Sequence[Geometry]) -> tuple[int, int, int, int]:
+    """The smallest that holds all their windows."""
+    lefts, tops, rights, bottoms = zip(*(geometry.window for geometry in geometries), strict=True)
+    return min(lefts), min(tops), max(rights), max(bottoms)
 
 
 def fold(sizes: Pairs, moves: Iterable[Move]) -> list[Geometry]:
@@ -160,11 +174,15 @@ class _Folded:
         high = np.minimum(self.extent, np.ceil(self.end + reach)).astype(np.int64)
         windows = np.hstack([self.corner + low, self.corner + high])
         regions = np.hstack([self.start - low, self.end - low])
-        rows = zip(
-            *(map(tuple, each.tolist()) for each in (windows, regions, self.size, self.flipped, self.offset)),
-            strict=True,
-        )
+        sizes, offsets = self.size.copy(), self.offset.copy()
+        # Where only padding shows, one pixel is put beside the canvas, so that no kernel meets an empty image.
+        blank = (sizes == 0).any(axis=1)
+        windows[blank] = regions[blank] = (0, 0, 1, 1)
+        sizes[blank], offsets[blank] = 1, self.canvas[blank]
+        columns = (map(tuple, each.tolist()) for each in (windows, regions, sizes, self.canvas, self.flipped, offsets))
         return [
-            Geometry(window, region, size, bicubic, flips, False, offset)
-            for (window, region, size, flips, offset), bicubic in zip(rows, self.bicubic.tolist(), strict=True)
+            Geometry(window, region, size, canvas, bicubic, flips, False, offset)
+            for window, region, size, canvas, flips, offset, bicubic in zip(
+                *columns, self.bicubic.tolist(), strict=True
+            )
         ]

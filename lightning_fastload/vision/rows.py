@@ -6,6 +6,7 @@ from typing import Any
 from lightning_fastload.core.errors import BadFileError, DataError
 from lightning_fastload.core.plan import PlannedBatch
 from lightning_fastload.runtime.job import NO_SAMPLE, Job
+from lightning_fastload.vision.steps.mixing import Mixture
 from lightning_fastload.vision.task import VisionTask
 
 _MOST_SUBSTITUTES = 32
@@ -15,9 +16,10 @@ class BatchInfo:
     """Everything about a batch except its pixels. A plain class, so that the transfer does not look inside."""
 
     def __init__(self, task: VisionTask, planned: PlannedBatch) -> None:
-        self.draws = task.steps.draw(planned.keys, planned.key)
-        self.done = len(task.steps.geometric)
-        """How many steps the pixels have had."""
+        self.draws = [steps.draw(planned.keys, planned.key) for steps in task.views]
+        """Per view, those of each step after its head. They go by row, where the head's go by position."""
+        self.done = [steps.head for steps in task.views]
+        """Per view, how many steps its pixels have had."""
         self.ids: list[int] = []
         self.paths: list[str] = []
         self.columns: dict[str, list[Any]] = {}
@@ -27,6 +29,11 @@ class BatchInfo:
 
     def __len__(self) -> int:
         return len(self.ids)
+
+    def advance(self, view: int, done: int) -> None:
+        """The draws of finished steps need not travel on, except those that the targets have yet to get."""
+        self.done[view], draws = done, self.draws[view]
+        draws[:done] = [drawn if isinstance(drawn, Mixture) else None for drawn in draws[:done]]
 
 
 class Rows:
@@ -46,7 +53,7 @@ class Rows:
         if self._add(file, load, rows) or not self._task.training:
             return
         for attempt in range(_MOST_SUBSTITUTES):
-            if self._add(self._task.substitute_for(int(self.planned.keys[position]), attempt), load, rows):
+            if self._add(self._task.substitute_for(self.planned, position, attempt), load, rows):
                 return
         raise DataError(
             f"{_MOST_SUBSTITUTES} {self._task.noun}s in a row were unreadable while looking for a substitute. "
@@ -60,6 +67,9 @@ class Rows:
                 f"No {self._task.noun} of evaluation batch {self.planned.step} is readable, and a batch cannot be "
                 f"empty. Remove the bad files or raise eval_batch_size. {self.info.skipped[-1]}"
             )
+        if len(self.info) < len(self.planned):
+            keys = self.planned.keys[: len(self.info)]
+            self.info.draws = [steps.draw(keys, self.planned.key) for steps in self._task.views]
 
     def _add(self, file: int, load: Callable[[int], str], rows: int) -> bool:
         try:

@@ -6,7 +6,7 @@ import torch
 from lightning_fastload import FastloadError, ImageDataModule, ImageRecipe
 from lightning_fastload.image.backends.dali import define_pipeline
 from lightning_fastload.runtime.dali_import import check_dali_version, import_dali
-from lightning_fastload.vision.timm_steps import steps_of
+from lightning_fastload.vision.recipes.timm_options import steps_of
 from tests.support.dali import operators_of
 
 
@@ -16,7 +16,7 @@ def test_the_gpu_graph_serialises_and_uses_only_registered_operators(pads):
     dali = import_dali("dali-gpu")
     options = {"batch_size": 4, "num_threads": 1, "device_id": None}
     steps = steps_of(ImageRecipe(crop_mode="border"), training=not pads)
-    pipeline = define_pipeline(dali, steps, None, gpu=True, **options)
+    pipeline = define_pipeline(dali, [steps, steps], False, gpu=True, **options)
     operators = operators_of(dali, pipeline)
     assert {("decoders__ImageSlice", "mixed"), ("Resize", "gpu"), ("Transpose", "gpu")} <= operators
     assert (("Slice", "gpu") in operators) == pads

@@ -8,7 +8,7 @@ from lightning_fastload.video.backends.dali import obstacle
 from lightning_fastload.video.backends.dali_pipeline import define_pipeline
 from lightning_fastload.video.decoding.probe import probe
 from lightning_fastload.video.decoding.timeline import Traits
-from lightning_fastload.vision.timm_steps import steps_of
+from lightning_fastload.vision.recipes.timm_options import steps_of
 from tests.support.dali import operators_of
 from tests.video.loading import opened, videos
 from tests.video.samples import remux, write_video
@@ -62,7 +62,7 @@ def test_what_the_hardware_path_would_get_wrong_is_refused(change, reason):
 def test_the_gpu_graph_traces_and_serialises_with_all_pixels_on_the_gpu(pads):
     dali = import_dali("dali-gpu")
     steps = steps_of(ImageRecipe(crop_mode="border"), training=not pads)
-    pipeline = define_pipeline(dali, steps, gpu=True, batch_size=4, num_threads=1, device_id=None)
+    pipeline = define_pipeline(dali, [steps, steps], gpu=True, batch_size=4, num_threads=1, device_id=None)
     operators = operators_of(dali, pipeline)
     assert {device for name, device in operators if name.endswith("decoders__Video")} == {"mixed"}
     for name in ("Slice", "Resize", "CoordTransform", "Transpose"):

@@ -2,15 +2,12 @@
 
 import numpy as np
 import pytest
-from hypothesis import assume, given, settings
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from lightning_fastload.vision.geometry import Cut, Flip, Scale, as_table, fold
-from lightning_fastload.vision.kernels.numba.canvas import placed
-from lightning_fastload.vision.kernels.numba.resize import resize
+from lightning_fastload.vision.kernels.numba.steps import framed
 from lightning_fastload.vision.kernels.pillow import apply_move
-from lightning_fastload.vision.steps.base import Steps
-from lightning_fastload.vision.steps.geometric import CentreCrop
 from tests.support.images import photo
 
 PHOTO = photo(90, 70).point(lambda level: 64 + level // 2)  # No overshoot, which Pillow clips after its first pass.
@@ -37,12 +34,10 @@ scales = st.builds(Scale, pairs(15, 120), st.booleans().map(lambda bicubic: np.a
 def test_one_geometry_gives_the_pixels_of_its_moves(flipped, cut, scaled, rest):
     moves, expected = [*flipped, *cut, *scaled, *rest], PHOTO
     (geometry,) = fold(np.array([PHOTO.size]), moves)
-    assume(min(geometry.size) > 0)
     for move in moves:
         expected = apply_move(expected, move, 0, FILL)
     left, top, right, bottom = geometry.window
-    pixels = resize(np.asarray(PHOTO)[top:bottom, left:right], geometry.region, geometry.size, geometry.bicubic)
-    ours = placed(pixels, geometry, Steps((CentreCrop(expected.size, FILL),), expected.size[::-1]))
+    ours = framed(np.asarray(PHOTO)[top:bottom, left:right], geometry.region, geometry, FILL)
     assert np.abs(ours.astype(int) - np.asarray(expected)).max() <= 1
 
 

@@ -13,7 +13,6 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from lightning_fastload.vision.kernels.numba.resize import resize, resize_into
-from lightning_fastload.vision.kernels.pillow import pillow_filter
 from tests.support.images import photo
 
 PHOTO = np.asarray(photo(260, 200))
@@ -52,7 +51,7 @@ def test_any_size_and_region_is_within_rounding_of_pillow(source, size, margins,
             [width * margins[0], height * margins[1], width * (1 - margins[2]), height * (1 - margins[3])]
         ).tolist()
     )
-    expected = np.asarray(Image.fromarray(pixels).resize(size, pillow_filter(bicubic), region))
+    expected = np.asarray(Image.fromarray(pixels).resize(size, Image.BICUBIC if bicubic else Image.BILINEAR, region))
     assert np.abs(resize(pixels, region, size, bicubic).astype(int) - expected).max() <= 1
 
 

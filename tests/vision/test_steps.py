@@ -9,23 +9,25 @@ import torch
 from lightning_fastload import ImageDataModule, ImageRecipe
 from lightning_fastload.core.keys import keys_at, uniforms
 from lightning_fastload.vision.kernels.torch.steps import KERNELS
-from lightning_fastload.vision.steps.base import Step, Steps
-from lightning_fastload.vision.steps.erasing import Erase
+from lightning_fastload.vision.steps.base import Step
+from lightning_fastload.vision.steps.erasing import Boxes, Erase
+from lightning_fastload.vision.steps.geometric import CentreCrop
+from lightning_fastload.vision.steps.sequence import Steps
 from tests.support.images import IMAGE_BACKENDS, grey_level_errors, joined, load_all
 from tests.support.trainers import device_for
 
 
 @dataclass(frozen=True)
 class Lighten(Step):
-    def draw(self, keys, batch_key, shape):
+    def draw(self, keys, batch_key, sizes):
         return torch.from_numpy(uniforms(keys, "lighten", 1)).float().view(-1, 1, 1, 1)
 
 
 class Lightened(ImageDataModule):
     def make_task(self, split):
         task = super().make_task(split)
-        *before, last = task.steps.steps
-        return replace(task, steps=replace(task.steps, steps=(*before, Lighten(), last)))
+        *before, last = task.views[0].parts
+        return replace(task, views=(Steps.of([*before, Lighten(), last]),))
 
 
 @pytest.mark.parametrize("backend", IMAGE_BACKENDS)
@@ -39,8 +41,10 @@ def test_a_new_step_needs_only_its_definition_and_one_kernel(photos, backend, mo
 
 
 def test_a_second_step_of_one_type_draws_on_its_own_and_leaves_the_first_as_it_was():
-    keys, erase = keys_at(1, np.arange(200)), Erase(0.5, "const")
-    (alone,), (first, second) = (Steps((erase,) * count, (32, 32)).draw(keys, 0) for count in (1, 2))
+    keys, erase = keys_at(1, np.arange(200)), Erase(Boxes(0.5))
+    (alone,), (first, second) = (
+        Steps.of([CentreCrop((32, 32)), *[erase] * count]).draw(keys, 0)[1:] for count in (1, 2)
+    )
     assert np.array_equal(alone.rows, first.rows)
     assert len(np.intersect1d(first.rows, second.rows)) == pytest.approx(50, abs=20)
 

@@ -12,7 +12,7 @@ from lightning_fastload.image.datamodule import ImageDataModule
 from lightning_fastload.models.classifier import ImageClassifier
 from lightning_fastload.models.image_data import write_shapes
 from lightning_fastload.runtime.dali_import import import_dali
-from lightning_fastload.vision.timm_recipe import ImageRecipe
+from lightning_fastload.vision.recipes.image_recipe import ImageRecipe
 
 _EPOCHS = 6
 

@@ -18,13 +18,13 @@ from lightning_fastload.vision.rows import BatchInfo
 class BatchDecoder:
     backend: str
     task: ImageTask
-    decode: Callable[[Packed, int], Tensor]
+    decode: Callable[[Packed, int], list[Tensor]]
     """Takes the planned batch size too, and must be done with the files on return. Raises `BatchRefusedError`."""
 
     def describe(self, sample_id: int) -> str:
         return self.task.describe(sample_id)
 
-    def produce(self, planned: Any, job: Job) -> tuple[Tensor, BatchInfo]:
+    def produce(self, planned: Any, job: Job) -> tuple[list[Tensor], BatchInfo]:
         packed, job.delegates = planned.earlier, True
         try:
             pixels = self.decode(packed, len(planned))

@@ -1,9 +1,10 @@
-"""The reference backend: Pillow in a plain DataLoader, step by step as timm does it."""
+"""The reference backend: Pillow in a plain DataLoader, step by step as timm and torchvision do it."""
+
+from typing import Any
 
 import numpy as np
 import torch
 
-from lightning_fastload.core.keys import Keys
 from lightning_fastload.core.plan import PlannedBatch
 from lightning_fastload.image.backends.base import ImageBackend
 from lightning_fastload.image.backends.transformer import Transformer
@@ -13,42 +14,67 @@ from lightning_fastload.image.task import ImageTask
 from lightning_fastload.runtime.executors.torch_workers import in_torch_workers
 from lightning_fastload.runtime.job import Job
 from lightning_fastload.runtime.settings import Settings
-from lightning_fastload.vision.geometry import Move, Size
-from lightning_fastload.vision.kernels.pillow import KERNELS, apply_move
+from lightning_fastload.vision.backends.foreign_canvas import ForeignLayout
+from lightning_fastload.vision.kernels.pillow import KERNELS
 from lightning_fastload.vision.rows import BatchInfo, Rows
+from lightning_fastload.vision.steps.sequence import Cue, Steps
+from lightning_fastload.vision.task import VisionTask
+
+
+class _Stack:
+    def __init__(self, rows: Rows, view: int, done: int) -> None:
+        self._info, self._view, self._done = rows.info, view, done
+        self._images: list[np.ndarray] = []
+
+    def store(self, row: int, pixels: np.ndarray) -> None:
+        self._images.append(pixels)
+
+    def finish(self) -> torch.Tensor:
+        self._info.advance(self._view, self._done)
+        return torch.from_numpy(np.stack(self._images))
 
 
 class PillowRenderer(ImageProducer):
-    def geometries(self, keys: Keys, sizes: list[Size]) -> list[tuple[list[Move], int]]:
-        """The moves are not folded, so this backend is a check on the folding."""
-        moves = self.task.steps.moves(keys, np.array(sizes, np.int64))
-        return [(moves, index) for index in range(len(sizes))]
+    def __init__(self, task: ImageTask) -> None:
+        super().__init__(task)
+        self._foreign = [steps.foreign and ForeignLayout(steps) for steps in task.views]
 
-    def produce(self, planned: PlannedBatch, job: Job) -> tuple[torch.Tensor, BatchInfo]:
-        rows, steps, images = Rows(self.task, planned, job), self.task.steps, []
-        ours = steps.run_from(len(steps.geometric), KERNELS)
+    def produce(self, planned: PlannedBatch, job: Job) -> tuple[list[Any], BatchInfo]:
+        rows, views = Rows(self.task, planned, job), self.task.views
+        ours = [steps.run_from(0, KERNELS) for steps in views]
+        stacks = [
+            foreign.canvas(rows, view) if foreign else _Stack(rows, view, ours[view].stop)
+            for view, foreign in enumerate(self._foreign)
+        ]
 
-        def render(row: int, encoded: EncodedImage, geometry: tuple[list[Move], int]) -> None:
-            image, (moves, index) = encoded.upright_pixels(), geometry
-            for move in moves:
-                image = apply_move(image, move, index, steps.padding)
-            job.lap("decode")
-            for at in ours:
-                image = KERNELS[type(steps.steps[at])](image, steps.steps[at], rows.info.draws[at], row)
-            images.append(np.asarray(image))
-            job.lap("augment")
+        def render(row: int, encoded: EncodedImage, cues: list[Cue]) -> None:
+            whole = encoded.upright_pixels()
+            for view, (steps, cue) in enumerate(zip(views, cues, strict=True)):
+                image = whole
+                for at in ours[view]:
+                    drawn = (cue.draws[at], cue.row) if at < steps.head else (rows.info.draws[view][at], row)
+                    image = KERNELS[type(steps.steps[at])](image, steps.steps[at], *drawn)
+                    job.lap("augment" if at else "decode")
+                stacks[view].store(row, np.asarray(image))
+                job.lap("augment")
 
         with our_pixel_limit():
             self.read(rows, render)
-        pixels, rows.info.done = torch.from_numpy(np.stack(images)), ours.stop
+        pixels = [stack.finish() for stack in stacks]
         job.lap("collate")
         return pixels, rows.info
 
 
 class PytorchBackend(ImageBackend):
+    runs_own_code = True
+
     def __init__(self, task: ImageTask, settings: Settings) -> None:
         super().__init__(task, settings)
         task.refuse_tiled_cache("pytorch")
+
+    @classmethod
+    def own_places(cls, task: VisionTask, steps: Steps, device: torch.device) -> list[str]:
+        return ["workers, Pillow"] * steps.run_from(0, KERNELS).stop
 
     def start(self) -> None:
         producer = PillowRenderer(self.task) if self.task.transform is None else Transformer(self.task)

@@ -13,6 +13,11 @@ from lightning_fastload.runtime.backend import Backend, Produced
 from lightning_fastload.runtime.job import Job, produce
 from lightning_fastload.runtime.nested import map_movable
 from lightning_fastload.runtime.settings import Settings
+from lightning_fastload.vision.steps.sequence import Steps
+
+
+def _views(batch: ImageBatch) -> list[torch.Tensor]:
+    return batch.images if isinstance(batch.images, list) else [batch.images]
 
 
 class SyntheticBackend(Backend[ImageTask]):
@@ -22,6 +27,10 @@ class SyntheticBackend(Backend[ImageTask]):
         self.workers = 0
         self._original: ImageBatch | None = None
         self._batch: ImageBatch | None = None
+
+    @classmethod
+    def places(cls, task: ImageTask, steps: Steps, device: torch.device) -> list[str]:
+        return ["once, for a batch that is replayed"] * len(steps)
 
     def run(self, batches: Iterator[PlannedBatch]) -> Generator[Produced, None, None]:
         for planned in batches:
@@ -33,9 +42,9 @@ class SyntheticBackend(Backend[ImageTask]):
             if self._original is None or len(self._original.ids) < size:
                 self._original, self._batch = self._real_batch(planned), None
             # A step that edits its batch in place must not get it back edited.
-            if self._batch is None or self._batch.images._version or self._batch.targets._version:
+            if self._batch is None or any(each._version for each in (*_views(self._batch), self._batch.targets)):
                 self._batch = map_movable(self._original, torch.clone)
-        batch = ImageBatch(self._batch.images[:size], self._batch.targets[:size], self._batch.ids[:size])
+        batch = map_movable(self._batch, lambda tensor: tensor[:size])
         batch.paths = self._batch.paths[:size]
         return batch
 
@@ -43,6 +52,7 @@ class SyntheticBackend(Backend[ImageTask]):
         real = ImageBackend(self.task, self.settings)
         loaded = real.produced(*produce(Renderer(self.task, complete=False), planned, Job())).payload
         rows = torch.arange(len(planned)) % len(loaded.ids)  # Evaluation may have left bad files out.
-        batch = real.finish(map_movable(loaded, lambda tensor: tensor[rows].to(self.settings.device)), planned)
+        batch = real.finish(map_movable(loaded, lambda tensor: tensor.to(self.settings.device)), planned)
+        batch = map_movable(batch, lambda tensor: tensor[rows])
         batch.paths = [batch.paths[row] for row in rows.tolist()]
         return batch

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from lightning_fastload.core.keys import Keys
 from lightning_fastload.core.plan import PlannedBatch
 from lightning_fastload.image.decoding.encoded import EncodedImage, our_pixel_limit
 from lightning_fastload.image.read import ImageProducer
@@ -10,7 +9,6 @@ from lightning_fastload.image.task import ImageTask
 from lightning_fastload.runtime.collate import collate_into
 from lightning_fastload.runtime.job import Job
 from lightning_fastload.runtime.seeding import GlobalSeeds
-from lightning_fastload.vision.geometry import Size
 from lightning_fastload.vision.rows import BatchInfo, Rows
 
 
@@ -19,14 +17,11 @@ class Transformer(ImageProducer):
         super().__init__(task)
         self._seeds = GlobalSeeds()
 
-    def geometries(self, keys: Keys, sizes: list[Size]) -> list[None]:
-        return [None] * len(sizes)
-
-    def produce(self, planned: PlannedBatch, job: Job) -> tuple[Any, BatchInfo]:
+    def produce(self, planned: PlannedBatch, job: Job) -> tuple[list[Any], BatchInfo]:
         rows, samples = Rows(self.task, planned, job), []
         transform: Any = self.task.transform
 
-        def render(row: int, image: EncodedImage, _: None) -> None:
+        def render(row: int, image: EncodedImage, _: object) -> None:
             pixels = image.upright_pixels()
             job.lap("decode")
             position = row if self.task.training else row + len(rows.info.skipped)
@@ -38,4 +33,4 @@ class Transformer(ImageProducer):
             self.read(rows, render)
         images = collate_into(job, samples)
         job.lap("collate")
-        return images, rows.info
+        return [images], rows.info

@@ -7,16 +7,18 @@ from typing import Any, Protocol
 import numpy as np
 import simplejpeg
 
+from lightning_fastload.core.errors import BadFileError
 from lightning_fastload.image.cache.options import ImageCache
-from lightning_fastload.image.decoding.crop import Pixels, decode_crop
+from lightning_fastload.image.decoding.crop import Pixels, decode_windows
 from lightning_fastload.image.decoding.encoded import EncodedImage
 from lightning_fastload.image.decoding.jpeg.header import JpegHeader, Marks
 from lightning_fastload.image.decoding.jpeg.region import mark
 from lightning_fastload.vision.geometry import Geometry
-from lightning_fastload.vision.kernels.numba.canvas import placed, turned
-from lightning_fastload.vision.steps.base import Steps
+from lightning_fastload.vision.kernels.numba.steps import edited, framed, head_edits
+from lightning_fastload.vision.recipes.image_recipe import ImageRecipe
+from lightning_fastload.vision.steps.base import Colour
+from lightning_fastload.vision.steps.sequence import Steps
 from lightning_fastload.vision.task import VisionTask
-from lightning_fastload.vision.timm_recipe import ImageRecipe
 
 _PAIR = struct.Struct("<2I")
 _FIELDS = struct.Struct("<10I")
@@ -36,10 +38,10 @@ class Format(Protocol):
 
 def format_for(cache: ImageCache, task: VisionTask) -> Format:
     if not task.training:
-        return Crops(task.recipe, task.steps)
+        return Crops(task.recipe, task.views[0], task.exif)
     if cache.format == "tiled":
-        return Tiled(task.recipe.exif)
-    return (Raw if cache.format == "raw" else Jpeg)(cache, task.recipe.exif)
+        return Tiled(task.exif)
+    return (Raw if cache.format == "raw" else Jpeg)(cache, task.exif)
 
 
 @dataclass(frozen=True)
@@ -88,8 +90,8 @@ class Raw:
 
     def _capped(self, image: EncodedImage) -> Pixels:
         shrink = max(1, min(image.size) / self.cache.short_side)
-        width, height = (round(side / shrink) for side in image.size)
-        return turned(*_decoded(image, Geometry.whole(image.size)._replace(size=(width, height), bicubic=True)))
+        size = round(image.size[0] / shrink), round(image.size[1] / shrink)
+        return _framed(image, Geometry.whole(image.size)._replace(size=size, canvas=size, bicubic=True))
 
 
 class Jpeg(Raw):
@@ -98,7 +100,7 @@ class Jpeg(Raw):
     def encode(self, image: EncodedImage) -> bytes:
         if min(image.size) <= self.cache.short_side:
             return image.data
-        pixels = np.ascontiguousarray(self._capped(image))
+        pixels = self._capped(image)
         if max(pixels.shape) > _LONGEST_JPEG_SIDE:
             return image.data
         return simplejpeg.encode_jpeg(pixels, self.cache.quality, colorsubsampling="444")
@@ -109,28 +111,37 @@ class Jpeg(Raw):
 
 @dataclass(frozen=True)
 class Crops:
-    """Evaluation's finished uint8 pixels, stored like `Raw`."""
+    """Evaluation's uint8 pixels after the head's steps, stored like `Raw`."""
 
-    recipe: ImageRecipe
+    recipe: ImageRecipe | None
     steps: Steps
+    exif: bool
 
     @property
     def settings(self) -> str:
-        recipe = self.recipe
+        if (recipe := self.recipe) is None:
+            head = [
+                (part, getattr(part, "dialect", None))
+                for step in self.steps.steps[: self.steps.head]
+                for part in step.parts
+            ]
+            return f"crops {head} of {self.steps.head_size}, exif {self.exif}"
         deciding = (recipe.shape, recipe.interpolation, recipe.crop_pct, recipe.crop_mode, recipe.padding_colour)
-        return f"crops {deciding}, exif {recipe.exif}"
+        return f"crops {deciding}, exif {self.exif}"
 
     def encode(self, image: EncodedImage) -> bytes:
-        (geometry,) = self.steps.geometries(np.zeros(1, np.uint64), [image.size])  # Evaluation draws nothing.
-        return _pack(placed(*_decoded(image, geometry), self.steps))
+        (cue,) = self.steps.cues(np.zeros(1, np.uint64), [image.size])  # These steps draw nothing.
+        if isinstance(cue, str):
+            raise BadFileError(image.path, cue)
+        return _pack(edited(_framed(image, cue.geometry, self.steps.first.padding), head_edits(self.steps, cue)))
 
     def decode(self, path: str, payload: bytes | memoryview) -> EncodedImage:
         return _unpack(path, payload)
 
 
-def _decoded(image: EncodedImage, upright: Geometry) -> tuple[Pixels, Geometry]:
+def _framed(image: EncodedImage, upright: Geometry, padding: Colour | None = None) -> Pixels:
     stored = upright.as_stored(image.orientation, image.stored_size)
-    return decode_crop(image, stored), stored
+    return framed(*decode_windows(image, [stored])[0], stored, padding)
 
 
 def _pack(pixels: Pixels) -> bytes:

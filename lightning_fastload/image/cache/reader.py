@@ -22,7 +22,7 @@ class CachedImages(Originals):
     """A miss is stored and then served like a hit, so pixels never depend on what the cache holds."""
 
     def __init__(self, task: VisionTask, cache: ImageCache) -> None:
-        super().__init__(task.split.files, task.recipe.exif)
+        super().__init__(task.split.files, task.exif)
         self.are_cropped = not task.training
         self._format = format_for(cache, task)
         identity = ascii((self._format.settings, task.split.fingerprint, self.files.path(0)))

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from lightning_fastload.core.errors import ConfigError
@@ -18,6 +19,8 @@ from lightning_fastload.video.task import VideoTask
 from lightning_fastload.vision.backends.dali import DaliRunner
 from lightning_fastload.vision.backends.packed import BatchRefusedError
 from lightning_fastload.vision.rows import BatchInfo
+from lightning_fastload.vision.steps.sequence import Steps
+from lightning_fastload.vision.task import VisionTask
 
 _CPU_CODECS = ("vp8", "vp9", "mjpeg")
 _GPU_CODECS = ("h264", "hevc", "av1", "vp8", "vp9", "mpeg4")
@@ -45,14 +48,24 @@ class DaliCpuBackend(VideoBackend):
 
     def __init__(self, task: VideoTask, settings: Settings) -> None:
         super().__init__(task, settings)
+        task.refuse_foreign_steps(self.name, "backend 'cpu'")
+        for steps in (steps for steps in task.views if steps.head > 1):
+            raise ConfigError(
+                f"Backend {self.name!r} cannot run {steps.steps[1].parts[0].name} while clips still differ in size. "
+                "Crop and resize first, or use backend 'cpu'."
+            )
         self._dali = import_dali(self.name)
         for video in task.probed.readable.tolist():
             if reason := obstacle(Traits.unpack(task.probed.timelines.record(video)), self.needs_gpu):
                 path = task.split.files.path(video)
                 raise ConfigError(f"Backend {self.name!r} cannot decode {path}: {reason}. Use backend 'cpu'.")
 
+    @classmethod
+    def own_places(cls, task: VisionTask, steps: Steps, device: torch.device) -> list[str]:
+        return ["DALI"] + ["refused"] * (steps.head - 1)
+
     def start(self) -> None:
-        define = partial(define_pipeline, self._dali, self.task.steps)
+        define = partial(define_pipeline, self._dali, self.task.views)
         runner = DaliRunner(self.name, define, self.settings, self.needs_gpu)
         self.read_then_decode(self.name, ClipPacker(self.task), _ClipDecoder(self.name, self.task, self._dali, runner))
 
@@ -72,12 +85,12 @@ class _ClipDecoder:
     def describe(self, sample_id: int) -> str:
         return self.task.describe(sample_id)
 
-    def produce(self, planned: Any, job: Job) -> tuple[Tensor, BatchInfo]:
+    def produce(self, planned: Any, job: Job) -> tuple[list[Tensor], BatchInfo]:
         packed, job.delegates = planned.earlier, True
         rejected: dict[int, str] = {}
         while True:
             try:
-                clips = self.runner.run(pipeline_inputs(self.dali, packed, self.task.steps), len(planned))
+                clips = self.runner.run(pipeline_inputs(self.dali, packed, self.task.views), len(planned))
                 break
             except BatchRefusedError as error:
                 # Each round rules out at least one more video, or raises.
@@ -89,7 +102,7 @@ class _ClipDecoder:
         return clips, packed.cuts.info
 
     def _failing_videos(self, packed: PackedClips) -> dict[int, str]:
-        inputs, reasons = pipeline_inputs(self.dali, packed, self.task.steps), {}
+        inputs, reasons = pipeline_inputs(self.dali, packed, self.task.views), {}
         for row, video in enumerate(packed.cuts.info.ids):
             try:
                 self.runner.run({name: values[row : row + 1] for name, values in inputs.items()}, 1)

@@ -18,7 +18,7 @@ from lightning_fastload.vision.rows import Rows
 
 class PackedClips(NamedTuple):
     cuts: Packed
-    """One small video file per clip, and its geometry."""
+    """One small video file per clip, and its geometries."""
     frames: NDArray[np.int32]
     """Each clip's frames, numbered within its cut."""
     colour_matrices: list[int]
@@ -37,13 +37,13 @@ class ClipPacker:
     def produce(self, planned: PlannedBatch, job: Job) -> PackedClips:
         rows = Rows(self._task, planned, job)
         cuts: list[Cut] = []
-        geometries: list[Geometry] = []
+        geometries: list[list[Geometry]] = []
         colour_matrices: list[int] = []
 
         def render(row: int, excerpt: Excerpt) -> None:
-            track, timeline, clips, geometry = excerpt
+            track, timeline, clips, _, views = excerpt
             cuts.extend([cut_clip(track, timeline, frames) for frames in clips])
-            geometries.extend([geometry] * len(clips))
+            geometries.extend([views] * len(clips))
             colour_matrices.extend([timeline.traits.colour_matrix] * len(clips))
 
         read_clips(self._task, rows, render, self._rejected)

@@ -18,15 +18,18 @@ from lightning_fastload.runtime.job import Producer
 from lightning_fastload.runtime.settings import Settings
 from lightning_fastload.vision.finisher import Finisher
 from lightning_fastload.vision.rows import BatchInfo
+from lightning_fastload.vision.steps.sequence import Steps
 from lightning_fastload.vision.task import VisionTask
 
 TaskT = TypeVar("TaskT", bound=VisionTask)
+
+TUNED = "workers, tuned kernels"
 
 _DECODED_AHEAD = 2
 
 
 class Payload(NamedTuple):
-    pixels: Any
+    views: list[Any]
     targets: Tensor
     ids: Tensor
     columns: dict[str, Tensor]
@@ -34,18 +37,30 @@ class Payload(NamedTuple):
 
 
 class VisionBackend(Backend[TaskT]):
-    """Subclasses start stages, the last of which produces pixels and their `BatchInfo`.
+    """Subclasses start stages, the last of which produces a list with each view's pixels, and their `BatchInfo`.
 
-    The pixels have had at least the geometric steps, and `BatchInfo.done` says how many.
+    The pixels have had at least the head's steps, and `BatchInfo.done` says how many.
     """
 
     batch_type: ClassVar[Callable[..., Any]]
     """Takes the pixels, the targets, the ids, and `BatchInfo.columns` by name."""
+    runs_own_code: ClassVar[bool] = False
+    """Whether it takes steps that we do not know."""
 
     def __init__(self, task: TaskT, settings: Settings) -> None:
         super().__init__(task, settings)
-        self._finisher = Finisher(task.steps, task.num_classes, settings.device)
+        self._finishers = [Finisher(steps, task.num_classes, settings.device) for steps in task.views]
         self._warned = False
+
+    @classmethod
+    def own_places(cls, task: VisionTask, steps: Steps, device: torch.device) -> list[str]:
+        """Where it runs each of the steps of a view that it does not leave to the finisher."""
+        return ["the backend"] * steps.head
+
+    @classmethod
+    def places(cls, task: VisionTask, steps: Steps, device: torch.device) -> list[str]:
+        own = cls.own_places(task, steps, device)
+        return own + [f"finisher on {device.type}, torch"] * (len(steps) - len(own))
 
     def read_then_decode(self, name: str, packer: Producer, decoder: Producer) -> None:
         """Start the stages of a library that decodes whole batches: our workers read, and a thread calls it.
@@ -56,23 +71,26 @@ class VisionBackend(Backend[TaskT]):
         self.stage(decoder, in_threads(self.settings, name, min(1, self.settings.workers), capacity=_DECODED_AHEAD))
 
     def run(self, batches: Iterator[PlannedBatch]) -> Generator[Produced, None, None]:
-        return (self.produced(pixels, info, *spans) for _, (pixels, info), spans in self.run_stages(batches))
+        return (self.produced(views, info, *spans) for _, (views, info), spans in self.run_stages(batches))
 
-    def produced(self, pixels: Any, info: BatchInfo, *spans: Span) -> Produced:
+    def produced(self, views: list[Any], info: BatchInfo, *spans: Span) -> Produced:
         ids = np.array(info.ids, np.int64)
         targets = torch.from_numpy(np.asarray(self.task.split.targets[ids]))
-        pixels = torch.from_numpy(pixels) if isinstance(pixels, np.ndarray) else pixels
+        views = [torch.from_numpy(pixels) if isinstance(pixels, np.ndarray) else pixels for pixels in views]
         columns = {name: torch.tensor(rows, dtype=torch.int64) for name, rows in info.columns.items()}
-        payload = Payload(pixels, targets, torch.from_numpy(ids), columns, info)
-        finishing = "augment" if info.done < len(self.task.steps) else None
+        payload = Payload(views, targets, torch.from_numpy(ids), columns, info)
+        finishing = "augment" if info.done != list(map(len, self.task.views)) else None
         return Produced(payload, len(ids), list(spans), info.skipped, finishing)
 
     def finish(self, payload: Payload, planned: PlannedBatch) -> Any:
-        pixels, targets, ids, columns, info = payload
+        views, targets, ids, columns, info = payload
         if info.warning is not None and not self._warned:
             self._warned = True
             warnings.warn(info.warning, FastloadWarning, stacklevel=2)
-        pixels = self._finisher.pixels(pixels, info.draws, info.done)
-        batch = type(self).batch_type(pixels, self._finisher.targets(targets, info.draws), ids, **columns)
+        views = [
+            each.pixels(views[view], info.draws[view], info.done[view]) for view, each in enumerate(self._finishers)
+        ]
+        targets = self._finishers[0].targets(targets, info.draws[0])  # Only a single view may change them.
+        batch = type(self).batch_type(views if self.task.lists_views else views[0], targets, ids, **columns)
         batch.paths = info.paths
         return batch

@@ -1,6 +1,7 @@
 """What DALI does alike for images and clips, on the CPU and the GPU. It draws nothing."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ import torch
 from lightning_fastload.core.errors import WorkerError
 from lightning_fastload.runtime.settings import Settings
 from lightning_fastload.vision.backends.packed import BatchRefusedError, Packed
-from lightning_fastload.vision.steps.base import Steps
+from lightning_fastload.vision.steps.sequence import Steps
 
 PIPELINE_OPTIONS = {"enable_conditionals": True, "exec_dynamic": True, "prefetch_queue_depth": 1}
 
@@ -26,17 +27,17 @@ class DaliRunner:
         self._stream = torch.cuda.current_stream(settings.device) if gpu else None
         self._pipeline: Any = None
 
-    def run(self, inputs: dict[str, Any], batch_size: int) -> torch.Tensor:
+    def run(self, inputs: dict[str, Any], batch_size: int) -> list[torch.Tensor]:
         """DALI is done with `inputs` on return. Raises `BatchRefusedError`."""
         pipeline, self._pipeline = self._pipeline, None  # An error ends a pipeline for good.
         if pipeline is None or pipeline.max_batch_size < batch_size:
             pipeline = self._build(batch_size)
         try:
-            (output,) = pipeline.run(**inputs)
+            outputs = pipeline.run(**inputs)
         except RuntimeError as error:
             raise BatchRefusedError(error) from error
         self._pipeline = pipeline
-        return self._to_torch(output.as_tensor())
+        return self._to_torch([output.as_tensor() for output in outputs])
 
     def _build(self, batch_size: int) -> Any:
         settings, gpu = self._settings, self._stream is not None
@@ -50,65 +51,90 @@ class DaliRunner:
             ) from error
         return pipeline
 
-    def _to_torch(self, tensor: Any) -> torch.Tensor:
+    def _to_torch(self, tensors: list[Any]) -> list[torch.Tensor]:
         if self._stream is None:
-            return torch.from_dlpack(tensor)
+            return list(map(torch.from_dlpack, tensors))
         with torch.cuda.stream(self._stream):
             # DLPack makes our stream wait for DALI's. The copy moves the pixels to memory that record_stream guards.
-            pixels = torch.from_dlpack(tensor).clone()
+            pixels = [torch.from_dlpack(tensor).clone() for tensor in tensors]
             copied = torch.cuda.Event(blocking=True)
             copied.record()
         copied.synchronize()  # Only this thread waits. After it, DALI may reuse its output and we our files' buffer.
         return pixels
 
 
-def window(dali: Any) -> dict[str, Any]:
-    """The arguments with which a slicing operator cuts out each geometry's window."""
-    return {"start": fed(dali, "window_start"), "end": fed(dali, "window_end"), "axis_names": "HW"}
-
-
-def resized(dali: Any, windows: Any) -> Any:
-    return dali.fn.resize(
-        windows,
-        size=fed(dali, "size"),
-        roi_start=fed(dali, "region_start"),
-        roi_end=fed(dali, "region_end"),
-        interp_type=dali.fn.reinterpret(fed(dali, "filter"), dtype=dali.types.DALIDataType.INTERP_TYPE),
-        antialias=True,
-        subpixel_scale=False,
-    )
-
-
-def placed(dali: Any, pixels: Any, layout: str, steps: Steps) -> Any:
-    """What a geometry does after resizing. `layout` is "HWC" or "FHWC"."""
-    if fed(dali, "transpose"):
-        swapped = [layout.index(axis) for axis in layout.replace("HW", "WH")]
-        pixels = dali.fn.transpose(pixels, perm=swapped, output_layout=layout)
-    if steps.padding is not None:
-        padding = {"out_of_bounds_policy": "pad", "fill_values": steps.padding}
-        pixels = dali.fn.slice(pixels, start=fed(dali, "corner"), shape=steps.shape, axis_names="HW", **padding)
-    return pixels
-
-
 def fed(dali: Any, name: str) -> Any:
     return dali.fn.external_source(name=name)
 
 
-def inputs_of(dali: Any, packed: Packed, steps: Steps) -> dict[str, Any]:
-    """What `window`, `resized` and `placed` are fed, and the files."""
-    geometry = packed.geometry
-    start, end = geometry["region"][:, :2], geometry["region"][:, 2:]
-    pairs = {
-        "window_start": geometry["window"][:, :2],
-        "window_end": geometry["window"][:, 2:],
-        # A region that ends before it starts is flipped.
-        "region_start": np.where(geometry["flips"], end, start),
-        "region_end": np.where(geometry["flips"], start, end),
-        "size": geometry["size"].astype(np.float32),
-    }
-    if steps.padding is not None:
-        pairs["corner"] = -geometry["offset"]
-    filters = np.where(geometry["bicubic"], int(dali.types.INTERP_CUBIC), int(dali.types.INTERP_LINEAR))
-    others = {"files": packed.files(), "filter": filters.astype(np.int32), "transpose": geometry["transpose"].copy()}
+def window(dali: Any, view: object = "all") -> dict[str, Any]:
+    """The arguments with which a slicing operator cuts out what a view reads, or all of them together."""
+    return {"start": fed(dali, f"window_start {view}"), "end": fed(dali, f"window_end {view}"), "axis_names": "HW"}
+
+
+@dataclass(frozen=True)
+class View:
+    """The operators that do one view's geometry."""
+
+    dali: Any
+    steps: Steps
+    number: int
+    is_alone: bool
+
+    @classmethod
+    def all(cls, dali: Any, views: Sequence[Steps]) -> list["View"]:
+        return [cls(dali, steps, number, len(views) == 1) for number, steps in enumerate(views)]
+
+    def resized(self, decoded: Any) -> Any:
+        """Takes the window of all views."""
+        fn = self.dali.fn
+        return fn.resize(
+            decoded if self.is_alone else fn.slice(decoded, **window(self.dali, self.number)),
+            size=self._fed("size"),
+            roi_start=self._fed("region_start"),
+            roi_end=self._fed("region_end"),
+            interp_type=fn.reinterpret(self._fed("filter"), dtype=self.dali.types.DALIDataType.INTERP_TYPE),
+            antialias=True,
+            subpixel_scale=False,
+        )
+
+    def placed(self, pixels: Any, layout: str) -> Any:
+        """What follows resizing. `layout` is "HWC" or "FHWC"."""
+        fn, steps = self.dali.fn, self.steps
+        if self._fed("transpose"):
+            swapped = [layout.index(axis) for axis in layout.replace("HW", "WH")]
+            pixels = fn.transpose(pixels, perm=swapped, output_layout=layout)
+        if steps.first.padding is not None and steps.head_size is not None:
+            padding = {"out_of_bounds_policy": "pad", "fill_values": steps.first.padding}
+            pixels = fn.slice(
+                pixels, start=self._fed("corner"), shape=steps.head_size[::-1], axis_names="HW", **padding
+            )
+        return pixels
+
+    def _fed(self, name: str) -> Any:
+        return fed(self.dali, f"{name} {self.number}")
+
+
+def inputs_of(dali: Any, packed: Packed, views: Sequence[Steps]) -> dict[str, Any]:
+    """What `window` and each `View` are fed, and the files."""
+    windows = packed.geometry["window"]
+    corner = windows[..., :2].min(axis=1)
+    pairs = {"window_start all": corner, "window_end all": windows[..., 2:].max(axis=1)}
+    others: dict[str, Any] = {"files": packed.files()}
+    for number, (steps, geometry) in enumerate(zip(views, packed.geometry.T, strict=True)):
+        start, end = geometry["region"][:, :2], geometry["region"][:, 2:]
+        own = {
+            # A region that ends before it starts is flipped.
+            "region_start": np.where(geometry["flips"], end, start),
+            "region_end": np.where(geometry["flips"], start, end),
+            "size": geometry["size"].astype(np.float32),
+        }
+        if len(views) > 1:
+            own |= {"window_start": windows[:, number, :2] - corner, "window_end": windows[:, number, 2:] - corner}
+        if steps.first.padding is not None:
+            own["corner"] = -geometry["offset"]
+        filters = np.where(geometry["bicubic"], int(dali.types.INTERP_CUBIC), int(dali.types.INTERP_LINEAR))
+        pairs |= {f"{name} {number}": pair for name, pair in own.items()}
+        others |= {f"filter {number}": filters.astype(np.int32), f"transpose {number}": geometry["transpose"].copy()}
     # Our pairs are (x, y), and DALI's are (y, x).
     return others | {name: pair[:, ::-1].copy() for name, pair in pairs.items()}

@@ -17,13 +17,16 @@ class Packed(NamedTuple):
     """The files, one after another."""
     ends: list[int]
     geometry: np.ndarray
-    """Of the stored images, with the fields of `Geometry` as columns."""
+    """Of the stored images, by row and view, with the fields of `Geometry` as columns."""
     info: BatchInfo
 
     @classmethod
-    def of(cls, files: Sequence[bytes], geometries: Sequence[Geometry], info: BatchInfo, job: Job) -> "Packed":
+    def of(
+        cls, files: Sequence[bytes], geometries: Sequence[Sequence[Geometry]], info: BatchInfo, job: Job
+    ) -> "Packed":
         ends = np.cumsum([len(data) for data in files]).tolist()
-        packed = cls(job.empty((ends[-1],), np.uint8), ends, as_table(geometries), info)
+        table = as_table([geometry for views in geometries for geometry in views]).reshape(len(files), -1)
+        packed = cls(job.empty((ends[-1],), np.uint8), ends, table, info)
         for target, data in zip(packed.files(), files, strict=True):
             target[:] = np.frombuffer(data, np.uint8)
         job.lap("read")

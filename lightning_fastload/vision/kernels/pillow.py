@@ -4,24 +4,24 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from PIL import Image, ImageEnhance, ImageOps
+import torch
+from PIL import Image, ImageEnhance, ImageFilter, ImageOps
 
 from lightning_fastload.vision.geometry import Cut, Move, Scale
-from lightning_fastload.vision.steps.base import Colour, Step
-from lightning_fastload.vision.steps.ops import WARPS, Op, Ops, warp_matrix
-from lightning_fastload.vision.steps.policies import PixelOps
+from lightning_fastload.vision.kernels.arrays import extend
+from lightning_fastload.vision.kernels.torch import ops as torch_ops
+from lightning_fastload.vision.steps.base import Colour, Filter, Step
+from lightning_fastload.vision.steps.framing import Extend, Framing, Reframe
+from lightning_fastload.vision.steps.ops import WARPS, Dialect, Op, Ops, PixelOps
 
 _LEVELS = np.arange(256)
-
-
-def pillow_filter(bicubic: bool) -> Image.Resampling:
-    return Image.Resampling.BICUBIC if bicubic else Image.Resampling.BILINEAR
 
 
 def apply_move(image: Image.Image, move: Move, index: int, padding: Colour | None) -> Image.Image:
     """Do to an image what a move has for sample `index`."""
     if isinstance(move, Scale):
-        return image.resize(tuple(move.size[index].tolist()), pillow_filter(move.bicubic[index]))
+        resampling = Image.Resampling.BICUBIC if move.bicubic[index] else Image.Resampling.BILINEAR
+        return image.resize(tuple(move.size[index].tolist()), resampling)
     if isinstance(move, Cut):
         (left, top), (width, height) = move.corner[index].tolist(), move.size[index].tolist()
         if padding is None:
@@ -34,21 +34,36 @@ def apply_move(image: Image.Image, move: Move, index: int, padding: Colour | Non
     return ImageOps.flip(image) if flip_y else image
 
 
-def _pixel_ops(image: Image.Image, step: PixelOps, ops: Ops, row: int) -> Image.Image:
-    for op in ops.of_sample(row):
-        image = apply_op(image, *op, step.fill)
+def _reframe(image: Image.Image, step: Reframe, framing: Framing, row: int) -> Image.Image:
+    """The moves are not folded, so this is a check on the folding."""
+    for move in framing.moves:
+        image = apply_move(image, move, row, step.padding)
     return image
 
 
-KERNELS: dict[type[Step], Callable[[Image.Image, Any, Any, int], Image.Image]] = {PixelOps: _pixel_ops}
+def apply_ops(image: Image.Image, ops: Ops) -> Image.Image:
+    for op in ops[ops["code"] != Op.NONE]:
+        code = Op(op["code"])
+        if op["dialect"] != Dialect.PILLOW or code not in WARPS | _OPS.keys():
+            # torchvision does these on tensors too.
+            batch = torch.from_numpy(np.array(image))[None]
+            torch_ops.apply_ops(batch, np.array([[op]]))
+            image = Image.fromarray(batch[0].numpy())
+        elif code in WARPS:
+            matrix, resampling = op["matrix"].tolist(), Image.Resampling[Filter(op["filter"]).name]
+            kind = Image.Transform.PERSPECTIVE if any(matrix[6:]) else Image.Transform.AFFINE
+            image = image.transform(image.size, kind, matrix, resampling, fillcolor=tuple(op["colour"].tolist()))
+        else:
+            image = _OPS[code](image, float(op["amount"]))
+    return image
+
+
+KERNELS: dict[type[Step], Callable[[Image.Image, Any, Any, int], Image.Image]] = {
+    Reframe: _reframe,
+    Extend: lambda image, *drawn: Image.fromarray(extend(np.asarray(image), *drawn)),
+    PixelOps: lambda image, step, ops, row: apply_ops(image, ops[row]),
+}
 """From an image, a step, its draws and the image's row to the new image."""
-
-
-def apply_op(image: Image.Image, op: Op, amount: float, bicubic: bool, fill: tuple[int, ...]) -> Image.Image:
-    if op in WARPS:
-        matrix = warp_matrix(op, amount, *image.size)
-        return image.transform(image.size, Image.Transform.AFFINE, matrix, pillow_filter(bicubic), fillcolor=fill)
-    return _OPS[op](image, amount)
 
 
 def _look_up(image: Image.Image, table: np.ndarray) -> Image.Image:
@@ -73,4 +88,5 @@ _OPS: dict[Op, Callable[[Image.Image, float], Image.Image]] = {
     Op.BRIGHTNESS: lambda image, factor: ImageEnhance.Brightness(image).enhance(factor),
     Op.SHARPNESS: lambda image, factor: ImageEnhance.Sharpness(image).enhance(factor),
     Op.HUE: _shift_hue,
+    Op.BOX_BLUR: lambda image, sigma: image.filter(ImageFilter.GaussianBlur(sigma)),
 }

@@ -1,98 +1,85 @@
-"""What a step is, and a recipe as a list of them."""
+"""What a step is."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
-from functools import cached_property
-from itertools import takewhile
-from typing import Any
+from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from lightning_fastload.core.keys import Keys, derive_key, uniforms
-from lightning_fastload.vision.geometry import Flip, Geometry, Move, Pairs, Size, fold
+from lightning_fastload.core.keys import Keys, uniforms
+from lightning_fastload.vision.geometry import Pairs
 
 Colour = tuple[int, ...]
+Range = tuple[float, float]
 Shape = tuple[int, int]
 """Height and width."""
+Mask = NDArray[np.bool_]
+
+BLACK = (0, 0, 0)
 
 
+class Filter(IntEnum):
+    NEAREST = 0
+    BILINEAR = 1
+    BICUBIC = 2
+
+
+class Gate(NamedTuple):
+    """Lets the samples pass whose draw lies from `low` to `high`. Gates with one `salt` share that draw."""
+
+    salt: int
+    low: float
+    high: float
+
+
+@dataclass(frozen=True, kw_only=True)
 class Step:
-    """One thing that happens to every sample. Subclasses are frozen dataclasses of its options."""
+    """One thing that happens to samples. Subclasses are frozen dataclasses of its options."""
 
-    def draw(self, keys: Keys, batch_key: int, shape: Shape) -> Any:
-        """All that is random about this step for one batch, as a named tuple that its kernels take."""
-        return None
+    is_random: ClassVar[bool] = True
 
-
-class GeometricStep(Step, ABC):
-    """Moves pixels. Its draws depend on each image's size, so they are made once the headers are read."""
+    label: str = field(default="", compare=False, repr=False)
+    """What the user wrote for it."""
+    when: tuple[Gate, ...] = field(default=(), repr=False)
+    salt: int = field(default=0, repr=False)
+    """What its keys differ by from the sample's."""
 
     @property
-    def padding(self) -> Colour | None:
-        """The colour of what it adds around an image. None if it never does."""
+    def name(self) -> str:
+        return self.label or repr(self)
+
+    @property
+    def parts(self) -> tuple["Step", ...]:
+        """The steps of the recipe that it stands for."""
+        return (self,)
+
+    @property
+    def varies(self) -> bool:
+        return self.is_random or bool(self.when)
+
+    def draw(self, keys: Keys, batch_key: int, sizes: Pairs) -> Any:
+        """All that is random about this step for samples of the given sizes, in the form that its kernels take."""
         return None
 
-    @abstractmethod
-    def moves(self, keys: Keys, sizes: Pairs) -> list[Move]: ...
+    def applies(self, keys: Keys) -> Mask:
+        passed = np.ones(len(keys), bool)
+        for salt, low, high in self.when:
+            drawn = uniforms(keys ^ np.uint64(self.salt ^ salt), "gate", 1)[:, 0]
+            passed &= (low <= drawn) & (drawn < high)
+        return passed
+
+    def without_chance(self) -> list["Step"]:
+        """What takes its place in evaluation, if it applies to every sample."""
+        return [] if self.is_random else [self]
 
 
-@dataclass(frozen=True)
-class Steps:
-    """All that happens to a split's samples, in order, starting with the geometric steps.
-
-    A backend does as many as it can, and the finisher does the rest.
-    """
-
-    steps: tuple[Step, ...]
-    shape: Shape
-    """Of a sample after the geometric steps."""
-    channels_last: bool = False
-    """How the finished batch lies in memory, which kernels that make a new one anticipate."""
-
-    def __len__(self) -> int:
-        return len(self.steps)
-
-    @cached_property
-    def geometric(self) -> list[GeometricStep]:
-        return list(takewhile(lambda step: isinstance(step, GeometricStep), self.steps))  # type: ignore[arg-type]
-
-    @cached_property
-    def padding(self) -> Colour | None:
-        return next((step.padding for step in self.geometric if step.padding is not None), None)
-
-    def run_from(self, start: int, types: Collection[type[Step]]) -> range:
-        """The positions from `start` on, for as long as their steps are of the given types."""
-        return range(start, start + len(list(takewhile(lambda step: type(step) in types, self.steps[start:]))))
-
-    def draw(self, keys: Keys, batch_key: int) -> list[Any]:
-        """Each step's draws for a batch."""
-        pairs = zip(self.steps, self._salts, strict=True)
-        return [step.draw(keys ^ np.uint64(salt), batch_key ^ salt, self.shape) for step, salt in pairs]
-
-    def moves(self, keys: Keys, sizes: Pairs) -> list[Move]:
-        """What the geometric steps do to upright images of the given sizes."""
-        moves = []
-        for step, salt in zip(self.geometric, self._salts, strict=False):
-            for move in step.moves(keys ^ np.uint64(salt), sizes):
-                sizes = sizes if isinstance(move, Flip) else move.size
-                moves.append(move)
-        return moves
-
-    def geometries(self, keys: Keys, sizes: Sequence[Size]) -> list[Geometry]:
-        pairs = np.array(sizes, np.int64).reshape(-1, 2)
-        return fold(pairs, self.moves(keys, pairs))
-
-    @cached_property
-    def _salts(self) -> list[int]:
-        """Draws are told apart by their names, so a second step of the same type needs keys of its own."""
-        types = [type(step) for step in self.steps]
-        return [derive_key("step", index) if each in types[:index] else 0 for index, each in enumerate(types)]
+def draw_between(keys: Keys, name: str, bounds: Range) -> NDArray[np.float64]:
+    return bounds[0] + (bounds[1] - bounds[0]) * uniforms(keys, name, 1)[:, 0]
 
 
-def draw_bicubic(interpolation: str, keys: Keys, name: str, count: int) -> NDArray[np.bool_]:
-    """`count` choices per key between "bilinear" and "bicubic", unless `interpolation` names one."""
+def draw_filters(interpolation: str, keys: Keys, name: str, count: int) -> NDArray[np.int64]:
+    """`count` choices per key between bilinear and bicubic, unless `interpolation` names a `Filter`."""
     if interpolation == "random":
-        return uniforms(keys, name, count) < 0.5
-    return np.full((len(keys), count), interpolation == "bicubic")
+        return np.where(uniforms(keys, name, count) < 0.5, Filter.BICUBIC, Filter.BILINEAR)
+    return np.full((len(keys), count), Filter[interpolation.upper()])

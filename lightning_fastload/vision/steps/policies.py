@@ -1,48 +1,54 @@
-"""The step that gives each sample a few pixel operations, and the policies that choose them."""
+"""torchvision's AutoAugment, RandAugment and TrivialAugmentWide: all choose ops, and amounts from a list."""
 
-from dataclasses import dataclass
-from typing import Protocol
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from lightning_fastload.core.keys import Keys, uniforms
-from lightning_fastload.vision.steps.base import Colour, Shape, Step, draw_bicubic
-from lightning_fastload.vision.steps.ops import Op, Ops
+from lightning_fastload.vision.geometry import Pairs
+from lightning_fastload.vision.steps.base import Colour, Filter
+from lightning_fastload.vision.steps.ops import Op, Ops, PixelStep, make_ops
 
 
-class Policy(Protocol):
-    def draw(self, keys: Keys) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
-        """Op codes and their amounts, per sample and layer."""
+class Option(NamedTuple):
+    op: Op
+    amounts: tuple[float, ...] = (0.0,)
+    """Equally likely."""
+    probability: float = 1.0
 
 
 @dataclass(frozen=True)
-class PixelOps(Step):
-    policy: Policy
+class Policy(PixelStep):
+    """Picks one of `choices`, which are equally long, and runs its options in turn. That happens `rounds` times."""
+
+    choices: tuple[tuple[Option, ...], ...] = field(repr=False)
+    rounds: int
     interpolation: str
-    """Of the warps."""
     fill: Colour
-    """Of what a warp uncovers."""
 
-    def draw(self, keys: Keys, batch_key: int, shape: Shape) -> Ops:
-        codes, amounts = self.policy.draw(keys)
-        return Ops(codes, amounts, draw_bicubic(self.interpolation, keys, "warp filter", codes.shape[1]))
+    def ops(self, keys: Keys, sizes: Pairs) -> Ops:
+        options, width = [option for choice in self.choices for option in choice], len(self.choices[0])
+        picked = pick(uniforms(keys, "policy", self.rounds), len(self.choices), width)
+        chance, which = np.split(uniforms(keys, "policy's ops", 2 * picked.shape[1]), 2, axis=1)
+        counts = np.array([len(option.amounts) for option in options])
+        places = (counts.cumsum() - counts)[picked] + (which * counts[picked]).astype(np.int64)
+        amounts = np.concatenate([option.amounts for option in options])[places]
+        codes = np.array([option.op for option in options])[picked]
+        codes[chance >= np.array([option.probability for option in options])[picked]] = Op.NONE
+        # torchvision moves by whole pixels.
+        for by_share, by_pixels, sides in zip((Op.TRANSLATE_X, Op.TRANSLATE_Y), _SHIFTS, sizes.T, strict=True):
+            amounts = np.where(codes == by_share, amounts * sides[:, None], amounts)
+            codes[codes == by_share] = by_pixels
+        amounts = np.where(np.isin(codes, _SHIFTS), np.trunc(amounts), amounts)
+        return make_ops(codes, amount=amounts, filter=Filter[self.interpolation.upper()], colour=self.fill)
 
 
-@dataclass(frozen=True)
-class ColourJitter:
-    """torchvision's: all four ops, in a random order."""
+_SHIFTS = (Op.SHIFT_X, Op.SHIFT_Y)
 
-    brightness: float
-    contrast: float
-    saturation: float
-    hue: float = 0.0
 
-    def draw(self, keys: Keys) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
-        ops = np.array([Op.BRIGHTNESS, Op.CONTRAST, Op.SATURATION, Op.HUE])
-        strengths = np.array([self.brightness, self.contrast, self.saturation, self.hue])
-        neutral = np.array([1.0, 1.0, 1.0, 0.0])
-        lowest = np.where(ops == Op.HUE, -strengths, np.maximum(0, neutral - strengths))
-        amounts = lowest + (neutral + strengths - lowest) * uniforms(keys, "jitter", 4)
-        order = uniforms(keys, "jitter order", 4).argsort(axis=1)
-        return np.where(strengths > 0, ops, Op.NONE)[order], np.take_along_axis(amounts, order, axis=1)
+def pick(draws: np.ndarray, choices: int, width: int) -> np.ndarray:
+    """For one draw per sample and round, the place of each layer's option among those of all choices."""
+    return ((draws * choices).astype(np.int64)[..., None] * width + np.arange(width)).reshape(
+        len(draws), draws.shape[1] * width
+    )

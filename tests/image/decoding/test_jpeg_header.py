@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from lightning_fastload.core.errors import BadFileError
-from lightning_fastload.image.decoding.crop import decode_crop
+from lightning_fastload.image.decoding.crop import decode_windows
 from lightning_fastload.image.decoding.encoded import EncodedImage
 from lightning_fastload.image.decoding.jpeg.header import exif_orientation, parse_jpeg_header
 from lightning_fastload.vision.geometry import Geometry
@@ -58,12 +58,12 @@ def test_any_exif_block_gives_an_orientation(exif):
 @seeded
 @given(st.one_of(mutated(ORIGINALS, span=700), mutated(ORIGINALS)))
 def test_a_mutated_file_gives_pillows_pixels_or_a_named_error(data):
-    crop = Geometry((8, 9, 28, 25), (0, 0, 20, 16), (20, 16), bicubic=False)
+    crop = Geometry((8, 9, 28, 25), (0, 0, 20, 16), (20, 16), (20, 16))
     try:
         image = EncodedImage.inspect("x.jpg", data)
         if not (28 <= image.stored_size[0] < 150 and 25 <= image.stored_size[1] < 150):
             return
-        pixels = decode_crop(image, crop)
+        ((pixels, _),) = decode_windows(image, [crop])
         expected = np.asarray(image.stored_pixels().crop(crop.window))
     except BadFileError as error:
         assert error.path == "x.jpg"  # noqa: PT017

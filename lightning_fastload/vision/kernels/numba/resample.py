@@ -17,7 +17,7 @@ Taps = NDArray[np.int64]
 
 TILE = 4 * LANES
 """The bytes of a row that are filtered at once. No row may be shorter."""
-_ONE = 1 << 14
+ONE = 1 << 14
 
 
 @kernel(fastmath={"contract"}, error_model="numpy")
@@ -91,9 +91,9 @@ def _filter(inputs: int, start: float, end: float, outputs: int, bicubic: bool) 
             sums[tap] = total
         taps[output, 0], taps[output, 1] = first, count
         # Rounding the running sum makes the weights add up to exactly one.
-        given, unit = 0, _ONE / total
+        given, unit = 0, ONE / total
         for tap in range(count):
-            reached = int(sums[tap] * unit + _ONE + 0.5) - _ONE
+            reached = int(sums[tap] * unit + ONE + 0.5) - ONE
             weights[output, tap], given = reached - given, reached
     return taps, weights
 

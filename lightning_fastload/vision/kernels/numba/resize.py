@@ -6,7 +6,6 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from lightning_fastload.vision.kernels.numba.resample import TILE, resample
-from lightning_fastload.vision.kernels.pillow import pillow_filter
 
 Pixels = NDArray[np.uint8]
 Region = tuple[float, float, float, float]
@@ -16,12 +15,12 @@ _MOST_SHRINK = 32
 _UNUSED = np.empty(0, np.float32)
 
 
-def resize(pixels: Pixels, region: Region, size: tuple[int, int], bicubic: bool) -> Pixels:
-    """Resize `region` of (H, W, 3) pixels to a width and height. The result must not be written to."""
-    if (*region, *pixels.shape[1::-1]) == (0, 0, *size, *size):
-        return np.ascontiguousarray(pixels).view()
+def resize(pixels: Pixels, region: Region, size: tuple[int, int], bicubic: bool, mirrored: bool = False) -> Pixels:
+    """Resize `region` of (H, W, 3) pixels to a width and height. The result is read-only if it may be `pixels`."""
+    if not mirrored and (*region, *pixels.shape[1::-1]) == (0, 0, *size, *size):
+        return as_strided(pixels, writeable=False) if pixels.flags.c_contiguous else pixels.copy()
     target = np.empty((1, size[1], 3 * size[0]), np.uint8)
-    resize_into(pixels, region, bicubic, target)
+    resize_into(pixels, region, bicubic, target, mirrored)
     return target.reshape(size[1], size[0], 3)
 
 
@@ -38,7 +37,8 @@ def resize_into(
     size = len(target) * target.shape[2] // 3, target.shape[1]
     left, top, right, bottom = max(0, region[0]), max(0, region[1]), min(width, region[2]), min(height, region[3])
     if right - left > _MOST_SHRINK * size[0] or bottom - top > _MOST_SHRINK * size[1]:
-        pixels = np.asarray(Image.fromarray(pixels).resize(size, pillow_filter(bicubic), (left, top, right, bottom)))
+        resampling = Image.Resampling.BICUBIC if bicubic else Image.Resampling.BILINEAR
+        pixels = np.asarray(Image.fromarray(pixels).resize(size, resampling, (left, top, right, bottom)))
         (width, height), (left, top, right, bottom) = size, (0, 0, *size)
     if 3 * width < TILE or pixels.strides[1:] != (3, 1) or pixels.strides[0] < 0:
         roomy = np.zeros((height, max(width, TILE), 3), np.uint8)

@@ -11,7 +11,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from lightning_fastload.vision.steps.base import Steps
+from lightning_fastload.vision.steps.base import BLACK, Colour
 
 # Bounds the float copy of the windows, which are padded to the largest of their group.
 _MOST_PIXELS_AT_ONCE = 1 << 24
@@ -29,9 +29,9 @@ class _Axis(NamedTuple):
     bicubic: Any
 
 
-def crop_batch(images: list[Tensor], geometry: np.ndarray, steps: Steps) -> Tensor:
+def crop_batch(images: list[Tensor], geometry: np.ndarray, padding: Colour | None) -> Tensor:
     """(N, H, W, 3) uint8 from (3, h, w) images and a table of their geometries."""
-    device, (height, width), transposed = images[0].device, steps.shape, geometry["transpose"]
+    device, (width, height), transposed = images[0].device, geometry["canvas"][0].tolist(), geometry["transpose"]
     windows = []
     for image, (left, top, right, bottom), turned in zip(images, geometry["window"].tolist(), transposed, strict=True):
         windows.append(image[:, top:bottom, left:right].mT if turned else image[:, top:bottom, left:right])
@@ -50,7 +50,7 @@ def crop_batch(images: list[Tensor], geometry: np.ndarray, steps: Steps) -> Tens
         bicubic=geometry["bicubic"][:, None].repeat(2, axis=1),
     )
     table = np.stack(axes, axis=1, dtype=np.float32)
-    colour = torch.tensor(steps.padding or (0, 0, 0), dtype=torch.uint8).to(device, non_blocking=True)
+    colour = torch.tensor(padding or BLACK, dtype=torch.uint8).to(device, non_blocking=True)
     result = torch.empty((len(images), height, width, 3), dtype=torch.uint8, device=device)
     for rows in _groups(extents):
         widest, tallest = extents[rows].max(axis=0).astype(int).tolist()
@@ -64,6 +64,28 @@ def crop_batch(images: list[Tensor], geometry: np.ndarray, steps: Steps) -> Tens
         inside = y_inside[:, :, None] & x_inside[:, None]
         result[torch.tensor(rows).to(device, non_blocking=True)] = torch.where(inside, resized.to(torch.uint8), colour)
     return result
+
+
+def gather_batch(pixels: Tensor, columns: np.ndarray, rows: np.ndarray, padding: Colour | None = None) -> Tensor:
+    """Each sample's own columns and rows of a (N, ..., H, W, 3) batch, where -1 is `padding`."""
+    count, ones = len(pixels), (1,) * (pixels.ndim - 4)
+    x, y = (torch.from_numpy(each).to(pixels.device, non_blocking=True) for each in (columns, rows))
+    x, y = x.view(count, *ones, 1, -1, 1), y.view(count, *ones, -1, 1, 1)
+    pixels = pixels.take_along_dim(y.clamp(min=0), -3).take_along_dim(x.clamp(min=0), -2)
+    if padding is None:
+        return pixels
+    colour = torch.tensor(padding, dtype=torch.uint8).to(pixels.device, non_blocking=True)
+    return torch.where((x < 0) | (y < 0), colour, pixels)
+
+
+def unscaled_sources(geometry: np.ndarray) -> Iterator[np.ndarray]:
+    """The columns and the rows that `gather_batch` takes, for geometries that neither scale nor transpose."""
+    for axis, count in enumerate(geometry["canvas"][0].tolist()):
+        first, length, flipped, offset = (
+            geometry[name][:, axis, None] for name in ("window", "size", "flips", "offset")
+        )
+        place = np.arange(count) - offset
+        yield np.where((place >= 0) & (place < length), first + np.where(flipped, length - 1 - place, place), -1)
 
 
 def _groups(extents: NDArray[np.float32]) -> Iterator[list[int]]:

@@ -7,17 +7,18 @@ from typing import Any
 
 from lightning_fastload.core.checks import check_choice, check_flag, check_int, check_number
 from lightning_fastload.core.errors import ConfigError, FastloadWarning
-from lightning_fastload.vision.steps.randaugment import RandAugment
+from lightning_fastload.vision.recipes.timm_strings import parse_policy
+from lightning_fastload.vision.steps.sequence import LARGEST_SIDE
 
 _FILTERS = ("bilinear", "bicubic")
-_LARGEST_SIDE = 16384
+_MOST_ERASED_BOXES = 32
 
 
 @dataclass(frozen=True)
 class ImageRecipe:
     """Crop, augmentation and normalisation, with timm's names and meanings. Every backend applies the same.
 
-    Training runs: random resized crop, flips, RandAugment or colour jitter, normalisation, erasing, mixing.
+    Training runs: crop, flips, `auto_augment`, colour jitter, greyscale, blur, normalisation, erasing, mixing.
     Evaluation runs: resize, centre crop, normalisation.
 
     Args:
@@ -33,8 +34,9 @@ class ImageRecipe:
         hflip: The probability of a horizontal flip.
         vflip: The probability of a vertical flip.
         color_jitter: One strength for brightness, contrast and saturation; or one for each, and optionally for hue.
-            As in timm, `auto_augment` replaces it.
-        auto_augment: A RandAugment string such as "rand-m9-mstd0.5-inc1". Its keys: m, n, p, mstd, mmax, inc.
+            As in timm, any `auto_augment` but "3a" replaces it.
+        auto_augment: A RandAugment string such as "rand-m9-mstd0.5-inc1", with the keys m, n, p, mstd, mmax and inc.
+            Or one of the policies "original", "originalr", "v0", "v0r" and "3a", with the key mstd.
         re_prob: The probability of random erasing.
         re_mode: The erased area's fill: "const" for zero, "rand" for one random colour, "pixel" for noise.
         mixup: Mixup's alpha; 0 turns it off.
@@ -42,6 +44,14 @@ class ImageRecipe:
         exif: Whether images are turned upright as their EXIF orientation says.
         dtype: "float32", "float16", "bfloat16", or "uint8" for pixels that are not normalised.
         channels_last: Whether the batch, still shaped (N, C, H, W), is stored channels-last.
+        color_jitter_prob: The probability of `color_jitter`. By default it always applies.
+        grayscale_prob: The probability that an image turns grey.
+        gaussian_blur_prob: The probability of a blur with a sigma from 0.1 to 2.
+        re_count: The most boxes that erasing takes from one image.
+        train_crop_mode: "rrc" is the random resized crop. "rkrc" and "rkrr" resize by the short side, with a slight
+            random `scale` and `ratio`, and then crop centrally or at random. What is missing is mirrored.
+        mixup_prob: The share of batches that `mixup` or `cutmix` mixes.
+        mixup_switch_prob: With both of them, the share of CutMix.
 
     Raises:
         FastloadError: If an option is malformed. The message names it.
@@ -67,6 +77,13 @@ class ImageRecipe:
     exif: bool = True
     dtype: str = "float32"
     channels_last: bool = False
+    color_jitter_prob: float | None = None
+    grayscale_prob: float = 0.0
+    gaussian_blur_prob: float = 0.0
+    re_count: int = 1
+    train_crop_mode: str = "rrc"
+    mixup_prob: float = 1.0
+    mixup_switch_prob: float = 0.5
 
     def __post_init__(self) -> None:
         normalised = {
@@ -87,27 +104,37 @@ class ImageRecipe:
         check_choice("crop_mode", self.crop_mode, ("center", "squash", "border"))
         check_choice("re_mode", self.re_mode, ("const", "rand", "pixel"))
         check_choice("dtype", self.dtype, ("float32", "float16", "bfloat16", "uint8"))
-        for name in ("hflip", "vflip", "re_prob"):
-            check_number(name, getattr(self, name), 0, 1)
+        check_choice("train_crop_mode", self.train_crop_mode, ("rrc", "rkrc", "rkrr"))
+        check_number("re_count", check_int("re_count", self.re_count, 1), 1, _MOST_ERASED_BOXES)
+        for name in ("hflip", "vflip", *(each.name for each in fields(self) if each.name.endswith("_prob"))):
+            if name != "color_jitter_prob" or self.color_jitter_prob is not None:
+                check_number(name, getattr(self, name), 0, 1)
         for name in ("mixup", "cutmix"):
             check_number(name, getattr(self, name), 0)
         for name in ("exif", "channels_last"):
             check_flag(name, getattr(self, name))
         if self.auto_augment is not None:
-            RandAugment.parse(self.auto_augment)
+            parse_policy(self.auto_augment)
         for name in ("re_prob", "mixup", "cutmix"):
             if self.dtype == "uint8" and getattr(self, name):
                 raise ConfigError(f"{name} acts on normalised pixels, which dtype='uint8' lacks. Use a float dtype.")
-        if self.re_mode != ImageRecipe.re_mode and not self.re_prob:
-            warnings.warn("re_mode has no effect while re_prob is 0.", FastloadWarning, stacklevel=3)
-        if self.std != ImageRecipe.std and self.dtype == "uint8":
-            warnings.warn(
-                "std has no effect with dtype='uint8', which is not normalised.", FastloadWarning, stacklevel=3
-            )
+        for name, matters, reason in (
+            ("re_mode", self.re_prob, "while re_prob is 0"),
+            ("re_count", self.re_prob, "while re_prob is 0"),
+            ("std", self.dtype != "uint8", "with dtype='uint8', which is not normalised"),
+            ("color_jitter_prob", self.jitters, "while no color_jitter applies"),
+            ("mixup_prob", self.mixes, "while mixup and cutmix are 0"),
+            ("mixup_switch_prob", self.mixup and self.cutmix, "unless both mixup and cutmix are on"),
+        ):
+            if getattr(self, name) != getattr(ImageRecipe, name) and not matters:
+                warnings.warn(f"{name} has no effect {reason}.", FastloadWarning, stacklevel=3)
 
     @classmethod
-    def from_timm(cls, name: str, **overrides: Any) -> "ImageRecipe":
-        """The size, interpolation, crop and statistics that a timm model was trained with. Downloads nothing."""
+    def from_timm(cls, name: str, *, test: bool = False, **overrides: Any) -> "ImageRecipe":
+        """The size, interpolation, crop and statistics that a timm model was trained with. Downloads nothing.
+
+        With `test`, the size and crop at which the model is best evaluated, for `eval_recipe=`.
+        """
         import timm
 
         try:
@@ -119,8 +146,9 @@ class ImageRecipe:
         unknown = sorted(overrides.keys() - {each.name for each in fields(cls)})
         if unknown:
             raise ConfigError(f"Unknown recipe option(s): {', '.join(unknown)}.")
-        height, width = config.input_size[1:]
-        options = {key: getattr(config, key) for key in ("interpolation", "crop_pct", "crop_mode", "mean")}
+        height, width = ((test and config.test_input_size) or config.input_size)[1:]
+        options = {key: getattr(config, key) for key in ("interpolation", "crop_mode", "mean")}
+        options["crop_pct"] = (test and config.test_crop_pct) or config.crop_pct
         options["size"] = height if height == width else (height, width)
         recipe = cls(**options | overrides)
         if "std" not in overrides:  # Set late, since the model's own deserves no warning beside dtype="uint8".
@@ -142,6 +170,10 @@ class ImageRecipe:
         return self.mean_colour if self.crop_mode == "border" else (0, 0, 0)
 
     @property
+    def jitters(self) -> bool:
+        return bool(self.color_jitter) and (not self.auto_augment or self.auto_augment.startswith("3a"))
+
+    @property
     def mixes(self) -> bool:
         return bool(self.mixup or self.cutmix)
 
@@ -155,8 +187,8 @@ def _size(size: Any) -> int | tuple[int, ...]:
     sides = tuple(
         check_int("size, or each of its height and width,", side, 1) for side in (size if is_pair else [size])
     )
-    if max(sides) > _LARGEST_SIDE:
-        raise ConfigError(f"size may be at most {_LARGEST_SIDE}, not {size!r}.")
+    if max(sides) > LARGEST_SIDE:
+        raise ConfigError(f"size may be at most {LARGEST_SIDE}, not {size!r}.")
     return sides if is_pair else sides[0]
 
 

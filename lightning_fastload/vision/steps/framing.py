@@ -1,0 +1,124 @@
+"""How geometric steps run: neighbours as one geometry, and padding with an image's own pixels by itself."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from functools import cached_property
+from typing import ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lightning_fastload.core.keys import Keys
+from lightning_fastload.vision.geometry import Cut, Flip, Geometry, Move, Pairs, fold
+from lightning_fastload.vision.steps.base import Colour, Mask, Step
+
+Padding = Colour | str | None
+"""A colour, or one of "edge", "reflect" and "symmetric". None where a step never reaches beyond the image."""
+
+
+class GeometricStep(Step, ABC):
+    """Cuts, scales or flips."""
+
+    scales: ClassVar[bool] = False
+    resizes: ClassVar[bool] = True
+    """Whether its result can have another size than its input."""
+
+    @property
+    def padding(self) -> Padding:
+        return None
+
+    @abstractmethod
+    def moves(self, keys: Keys, sizes: Pairs) -> list[Move]: ...
+
+    def too_small(self, sizes: Pairs) -> Mask:
+        """The images that it cannot take."""
+        return np.zeros(len(sizes), bool)
+
+
+@dataclass(eq=False)
+class Framing:
+    """What geometric steps have drawn."""
+
+    before: Pairs
+    after: Pairs
+    moves: list[Move]
+    misfits: dict[int, str]
+    """Why a row's image cannot go through them."""
+
+    @cached_property
+    def geometries(self) -> list[Geometry]:
+        return fold(self.before, self.moves)
+
+
+@dataclass(frozen=True)
+class Reframe(Step):
+    """Geometric steps that fold into one geometry."""
+
+    steps: tuple[GeometricStep, ...] = ()
+
+    @property
+    def parts(self) -> tuple[GeometricStep, ...]:
+        return self.steps
+
+    @cached_property
+    def padding(self) -> Colour | None:
+        return next((step.padding for step in self.steps if isinstance(step.padding, tuple)), None)
+
+    @property
+    def scales(self) -> bool:
+        return any(step.scales for step in self.steps)
+
+    def takes(self, step: GeometricStep) -> bool:
+        """A geometry resizes once, which is sharper than twice, and adds one colour afterwards."""
+        if step.scales:
+            return not self.scales and self.padding is None
+        return step.padding is None or (isinstance(step.padding, tuple) and self.padding in (None, step.padding))
+
+    def draw(self, keys: Keys, batch_key: int, sizes: Pairs) -> Framing:
+        framing = Framing(sizes, sizes, [], {})
+        for step in self.steps:
+            own, sizes = keys ^ np.uint64(step.salt), framing.after
+            applies = step.applies(own)
+            for row in np.flatnonzero(step.too_small(sizes) & applies).tolist():
+                framing.misfits.setdefault(
+                    row, "at {} x {} pixels it is too small for ".format(*sizes[row]) + step.name
+                )
+            for move in step.moves(own, sizes):
+                move = _only_where(applies[:, None], move, sizes) if step.when else move
+                framing.after = framing.after if isinstance(move, Flip) else move.size
+                framing.moves.append(move)
+        return framing
+
+
+@dataclass(frozen=True)
+class Extend(Reframe):
+    """One step whose cut goes on beyond the image with the image's own pixels."""
+
+    def takes(self, step: GeometricStep) -> bool:
+        return False
+
+    def sources(self, framing: Framing, rows: slice) -> tuple[NDArray[np.int64], ...]:
+        """For rows of one size, the column that each output column shows, and the same for y."""
+        (cut,), mode = framing.moves, str(self.steps[0].padding)
+        assert isinstance(cut, Cut)
+        return tuple(
+            within(cut.corner[rows, axis, None] + np.arange(count), framing.before[rows, axis, None], mode)
+            for axis, count in enumerate(cut.size[rows][0])
+        )
+
+
+def within(places: NDArray[np.int64], extent: int | NDArray[np.int64], mode: str) -> NDArray[np.int64]:
+    """The pixel that shows at each place of an axis that is padded in one of NumPy's modes."""
+    if mode == "edge":
+        return places.clip(0, extent - 1)
+    repeats_edge = mode == "symmetric"
+    period = np.maximum(1, 2 * (extent - 1 + repeats_edge))
+    places = places % period
+    return np.where(places < extent, places, period - places - repeats_edge)
+
+
+def _only_where(applies: Mask, move: Move, sizes: Pairs) -> Move:
+    if isinstance(move, Flip):
+        return Flip(move.flipped & applies)
+    move = move._replace(size=np.where(applies, move.size, sizes))
+    return move._replace(corner=move.corner * applies) if isinstance(move, Cut) else move
