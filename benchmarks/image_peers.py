@@ -18,7 +18,7 @@ def is_installed(contender):
     return all(importlib.util.find_spec(name) for name in (module.partition(".")[0], module))
 
 
-def _loader(dataset, batch_size, workers, **options):
+def tuned_loader(dataset, batch_size, workers, **options):
     options |= {"shuffle": True, "num_workers": workers, "persistent_workers": True, "drop_last": True}
     return DataLoader(dataset, batch_size, **options)
 
@@ -26,17 +26,17 @@ def _loader(dataset, batch_size, workers, **options):
 def torchvision_v1(folder, batch_size, workers):
     steps = [transforms.RandomResizedCrop(224), transforms.RandomHorizontalFlip(), transforms.ToTensor()]
     transform = transforms.Compose([*steps, transforms.Normalize(MEAN, STD, inplace=True)])
-    return _loader(ImageFolder(folder, transform), batch_size, workers)
+    return tuned_loader(ImageFolder(folder, transform), batch_size, workers)
 
 
 def torchvision_v2(folder, batch_size, workers, **options):
     """Tensors throughout, resized as uint8: what torchvision's own guide recommends for speed."""
     steps = [v2.RandomResizedCrop(224), v2.RandomHorizontalFlip(), v2.ToDtype(torch.float32, scale=True)]
     transform = v2.Compose([*steps, v2.Normalize(MEAN, STD, inplace=True)])
-    return _loader(ImageFolder(folder, transform, loader=_decode_rgb), batch_size, workers, **options)
+    return tuned_loader(ImageFolder(folder, transform, loader=decode_rgb), batch_size, workers, **options)
 
 
-def _decode_rgb(path):
+def decode_rgb(path):
     return decode_image(path, ImageReadMode.RGB)
 
 

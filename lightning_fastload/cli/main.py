@@ -16,6 +16,7 @@ _COMMANDS = {
     "predict": ("lightning", "predict from a LightningCLI config"),
     "tune": ("tune", "find the best backend and number of workers, and say what limits them"),
     "check": ("check", "scan a dataset and list its bad files"),
+    "preview": ("preview", "write a picture of augmented samples"),
     "cache": ("cache", "list or clear the caches, or fill an image cache ahead of training"),
     "report": ("report", "make an HTML page from the callbacks' records"),
     "doctor": ("doctor", "say which backends this machine can run, and how to get the others"),

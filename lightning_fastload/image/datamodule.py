@@ -7,6 +7,7 @@ from typing import Any, Literal
 import numpy as np
 import torch
 
+from lightning_fastload.core.checks import check_int
 from lightning_fastload.core.errors import ConfigError, FastloadWarning
 from lightning_fastload.core.log import log
 from lightning_fastload.image.advice import ADVICE
@@ -15,6 +16,7 @@ from lightning_fastload.image.cache.fit import check_fit, warn_if_below
 from lightning_fastload.image.cache.options import ImageCache
 from lightning_fastload.image.decoding.encoded import SUFFIXES, EncodedImage
 from lightning_fastload.image.originals import Originals
+from lightning_fastload.image.step_times import time_steps
 from lightning_fastload.image.task import ImageTask
 from lightning_fastload.runtime.job import Job
 from lightning_fastload.vision.datamodule import Recipe, Source, VisionDataModule
@@ -119,6 +121,12 @@ class ImageDataModule(VisionDataModule):
         tasks = {split: self.make_task(split) for split in self.find_splits()}
         cached = {split: task for split, task in tasks.items() if task.training or task.has_fixed_crops}
         return fill_caches(cached, self.cache, self.num_workers, progress)
+
+    def time_steps(self, split: str = "train", samples: int = 32) -> dict[str, float]:
+        """The CPU seconds per sample that reading, decoding and each step of the recipe take on backend "cpu"."""
+        if (task := self.make_task(split)).transform is not None:
+            raise ConfigError("Only a recipe has steps to time, and transform= replaces it.")
+        return time_steps(task, check_int("samples", samples, 1))
 
     def make_task(self, split: str) -> ImageTask:
         transform = self.transform if split == "train" else self.eval_transform

@@ -1,9 +1,11 @@
 """What the DataModules for images and for videos share: labelled files, a recipe, and weighted sampling."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+import os
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import asdict
+from itertools import chain, cycle
 from pathlib import Path
-from typing import Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import numpy as np
 import torch
@@ -23,6 +25,9 @@ from lightning_fastload.vision.recipes.views import Views, checked_recipe, liste
 from lightning_fastload.vision.steps.mixing import Mix
 from lightning_fastload.vision.steps.sequence import Steps
 from lightning_fastload.vision.task import VisionTask
+
+if TYPE_CHECKING:
+    from lightning_fastload.vision.preview import Card
 
 # Not os.PathLike, for which LightningCLI would turn any mapping or list into its text.
 Source = str | Path | Manifest | list[str]
@@ -121,6 +126,17 @@ class VisionDataModule(SamplingDataModule):
             if split in splits:
                 lines += described(title, self.make_task(split), backend, device)
         return "\n".join(lines)
+
+    def cards(self, split: str, batch: Any) -> Iterator["Card"]:
+        """The samples of a batch, for `fastload preview`."""
+        from lightning_fastload.vision.preview import Card, label_of, pictures_of  # It imports matplotlib.
+
+        (pixels, targets), views = batch, self.views_of(split).steps
+        pixels = pixels if isinstance(pixels, list | tuple) else [pixels]
+        for row, (path, target) in enumerate(zip(batch.paths, targets.numpy(), strict=True)):
+            rows = [list(pictures_of(each[row], steps)) for each, steps in zip(pixels, cycle(views))]
+            caption = f"{label_of(target, self.classes, self.target_kind)} · {os.path.basename(path)}"
+            yield Card(caption, rows if self.has_clips else [list(chain(*rows))])
 
     def views(self, training: bool) -> Views:
         """Read anew each time, so that a recipe may be changed between epochs."""

@@ -328,3 +328,11 @@ def test_workers_need_no_torch_for_a_compose(photos):
     renderer = Renderer(ImageDataModule(photos, recipe=compose(CROP, v2.RandAugment())).make_task("train"), True)
     code = "import pickle, sys; pickle.load(sys.stdin.buffer); assert 'torch' not in sys.modules"
     subprocess.run([sys.executable, "-c", code], input=pickle.dumps(renderer), check=True)
+
+
+def test_the_costliest_step_is_found(photos):
+    slow = v2.Lambda(lambda image: sum(range(200_000)) and image)
+    data = ImageDataModule(photos, recipe=[compose(CROP, v2.RandomInvert(), slow), ImageRecipe(8, re_prob=1)])
+    seconds = data.time_steps(samples=4)
+    assert max(seconds, key=seconds.get).startswith("Lambda")
+    assert {"read", "decode", "normalise and store", repr(CROP)} < seconds.keys()
