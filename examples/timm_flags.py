@@ -31,12 +31,19 @@ def parse_flags(argv=None):
     add("--hflip", type=float, default=0.5)
     add("--vflip", type=float, default=0.0)
     add("--color-jitter", type=float, default=0.4)
-    add("--aa", help="a RandAugment string such as rand-m9-mstd0.5")
+    add("--color-jitter-prob", type=float)
+    add("--grayscale-prob", type=float)
+    add("--gaussian-blur-prob", type=float)
+    add("--train-crop-mode")
+    add("--aa", help="a RandAugment string such as rand-m9-mstd0.5, or original, v0 or 3a")
     add("--aug-repeats", type=int, default=0)
     add("--reprob", type=float, default=0.0)
     add("--remode", default="pixel")
+    add("--recount", type=int, default=1)
     add("--mixup", type=float, default=0.0)
     add("--cutmix", type=float, default=0.0)
+    add("--mixup-prob", type=float)
+    add("--mixup-switch-prob", type=float)
     add("--channels-last", action="store_true")
     add("--memory-format", choices=["nchw", "nhwc"], help="nhwc is --channels-last")
 
@@ -112,8 +119,9 @@ def parse_flags(argv=None):
 
 def recipe_options(flags):
     same_name = "crop_pct mean std interpolation train_interpolation scale ratio hflip vflip color_jitter mixup cutmix"
+    same_name += " color_jitter_prob grayscale_prob gaussian_blur_prob train_crop_mode mixup_prob mixup_switch_prob"
     options = {name: getattr(flags, name) for name in [*same_name.split(), "channels_last"]}
     options |= {"auto_augment": flags.aa, "re_prob": flags.reprob}
-    options |= {"re_mode": flags.remode} if flags.reprob else {}
+    options |= {"re_mode": flags.remode, "re_count": flags.recount} if flags.reprob else {}
     options["size"] = flags.input_size[1:] if flags.input_size else flags.img_size
     return {name: value for name, value in options.items() if value is not None}

@@ -16,7 +16,7 @@ def test_the_gpu_graph_serialises_and_uses_only_registered_operators(pads):
     dali = import_dali("dali-gpu")
     options = {"batch_size": 4, "num_threads": 1, "device_id": None}
     steps = steps_of(ImageRecipe(crop_mode="border"), training=not pads)
-    pipeline = define_pipeline(dali, [steps, steps], False, gpu=True, **options)
+    pipeline = define_pipeline(dali, [steps] * (1 + pads), False, gpu=True, **options)
     operators = operators_of(dali, pipeline)
     assert {("decoders__ImageSlice", "mixed"), ("Resize", "gpu"), ("Transpose", "gpu")} <= operators
     assert (("Slice", "gpu") in operators) == pads

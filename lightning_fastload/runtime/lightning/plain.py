@@ -82,8 +82,11 @@ class Vocabulary:
             return value if _only_scalars(value) else type(value)(map(self.from_plain, value))
         if type(value) is not dict:
             return value
-        if kind := self._class_at(value.get("class_path")):
-            return self._built(kind, value)
+        if "class_path" in value:
+            kind = self._class_at(value["class_path"])
+            # A library's class with `init_args` was written by hand, and the option knows how to read those.
+            is_stored = kind and ("attributes" in value or issubclass(kind, Enum) or is_dataclass(kind))
+            return self._built(kind, value) if is_stored else value
         for kind in self._own.values():
             required = {each.name for each in fields(kind) if each.default is MISSING is each.default_factory}
             if required <= value.keys() <= {each.name for each in fields(kind)}:

@@ -28,8 +28,11 @@ def read_compose(compose: Any, clips: bool = False) -> Steps:
     mixers: list[Any] = []
     while transforms and (kinds := [kind_of(each) for each in leaves(transforms[-1])]) and set(kinds) <= set(_MIXERS):
         mixers.insert(0, transforms.pop())
-    for misplaced in (leaf for each in transforms for leaf in leaves(each) if kind_of(leaf) in _MIXERS):
-        raise ConfigError(f"{name_of(misplaced)} works on whole batches, so it must come at the end of the recipe.")
+    for leaf in (leaf for each in transforms for leaf in leaves(each)):
+        if kind_of(leaf) in _MIXERS:
+            raise ConfigError(f"{name_of(leaf)} works on whole batches, so it must come at the end of the recipe.")
+        if isinstance(leaf, type) or not callable(leaf):
+            raise ConfigError(f"The recipe holds {leaf!r:.80}, which is not a transform object.")
     reader, form = _Reader(), _first_form(transforms, clips)
     parts: list[Step] = []
     for at, transform in enumerate(transforms):

@@ -247,6 +247,7 @@ def test_images_of_one_size_need_no_crop_and_another_size_is_named(tmp_path, bac
         (compose(CROP, v2.CutMix(num_classes=10)), "CutMix.* 3 classes"),
         ([{"mixup": 1.0}] * 2, "single view"),
         ([CROP, v2.ToImage()], "put the steps of one view into a Compose"),
+        (compose(CROP, v2.ToImage), "ToImage.*not a transform object"),
         ([], "from 1 to 256 views"),
         ({"sise": 9}, "Unknown recipe option.*sise"),
         ({"class_path": "subprocess.Popen", "init_args": {"args": "true"}}, "not the class of a transform"),
