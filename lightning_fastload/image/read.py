@@ -32,7 +32,7 @@ class ImageProducer:
     """Whether evaluation goes through the cache, whose crops are exactly those of the tuned kernels."""
 
     def __init__(self, task: ImageTask) -> None:
-        self.task = task
+        self.task, self.user_objects = task, task.user_objects
         self.images = Originals(task.split.files, task.exif)
         if task.cache is not None and (task.training or (self.caches_crops and task.has_fixed_crops)):
             from lightning_fastload.image.cache.reader import CachedImages  # It needs POSIX file locks.

@@ -22,6 +22,10 @@ class ImageTask(VisionTask):
         is_random = any(part.varies for step in steps.steps[: steps.head] for part in step.parts)
         return not (others or is_random or steps.head_size is None)
 
+    @property
+    def user_objects(self) -> dict[str, Any]:
+        return super().user_objects if self.transform is None else {"transform": self.transform}
+
     def refuse_transform(self, backend: str) -> None:
         self.refuse_foreign_steps(backend, "backend 'cpu' or 'pytorch'")
         if self.transform is not None:

@@ -1,7 +1,7 @@
 """What a backend for any kind of picture is asked to load."""
 
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -43,6 +43,12 @@ class VisionTask:
     def has_long_heads(self) -> bool:
         """Whether a view needs more than its first geometry before its samples have one size."""
         return any(steps.head > 1 for steps in self.views)
+
+    @property
+    def user_objects(self) -> dict[str, Any]:
+        """The user's own code that the workers run."""
+        own = [transform for steps in self.views if steps.foreign for transform in steps.foreign.transforms]
+        return {"recipe": own} if own else {}
 
     def describe(self, sample_id: int) -> str:
         return self.split.files.path(sample_id)

@@ -15,7 +15,7 @@ from lightning_fastload.vision.rows import BatchInfo, Rows
 class Transformer(ImageProducer):
     def __init__(self, task: ImageTask) -> None:
         super().__init__(task)
-        self._seeds = GlobalSeeds()
+        self._seeds = GlobalSeeds(self.user_objects)
 
     def produce(self, planned: PlannedBatch, job: Job) -> tuple[list[Any], BatchInfo]:
         rows, samples = Rows(self.task, planned, job), []

@@ -18,7 +18,7 @@ from lightning_fastload.vision.rows import BatchInfo, Rows
 
 class ClipRenderer:
     def __init__(self, task: VideoTask, complete: bool) -> None:
-        self._task = task
+        self._task, self.user_objects = task, task.user_objects
         self.layouts = [layout_of(steps, complete, (task.clips.frames,)) for steps in task.views]
 
     def describe(self, sample_id: int) -> str:

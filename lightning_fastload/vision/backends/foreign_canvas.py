@@ -25,7 +25,8 @@ class ForeignLayout:
 
     def __init__(self, steps: Steps) -> None:
         assert steps.foreign is not None
-        self.steps, self.foreign, self.seeds = steps, steps.foreign, GlobalSeeds()
+        self.steps, self.foreign = steps, steps.foreign
+        self.seeds = GlobalSeeds({"recipe": steps.foreign.transforms})
         self.done = steps.head + 1
 
     def canvas(self, rows: Rows, view: int) -> "ForeignCanvas":
