@@ -98,6 +98,10 @@ class Store:
         except OSError as error:
             self.trouble = self.trouble or f"it cannot be written ({error.strerror})"
 
+    def has(self, indices: Iterable[int]) -> list[bool]:
+        """Whether samples have an entry, which may yet turn out to be outdated."""
+        return [self._entry(index) != _EMPTY for index in indices]
+
     def count(self) -> int:
         """How many samples have an entry."""
         return int(np.count_nonzero(self._sizes()))

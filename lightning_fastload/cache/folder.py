@@ -58,7 +58,7 @@ class CacheFolder:
     def build_once(self, path: Path, find: Callable[[], T | None], build: Callable[[], T], what: str) -> T:
         """What `find` gives for the entry at `path`. Failing that, one process calls `build` while the others wait."""
         if (found := find()) is None:
-            with self._turn_to_build(path, what):
+            with self.turn_to_build(path, what):
                 if (found := find()) is None:
                     return build()
         mark_used(path)
@@ -84,6 +84,8 @@ class CacheFolder:
         entries, now = self.entries().values(), time.time()
         used = sum(entry.nbytes for entry in entries)
         for entry in sorted(entries, key=lambda entry: entry.used_at):
+            if entry.used_at > now + self.rules.lease_s:
+                break
             idle_days = max(0, now - entry.used_at) / _DAY_S  # A file server's clock may be ahead of ours.
             makes_way = idle_days >= self.rules.protected_days and self.shortage(needed_bytes, used)
             if not makes_way and idle_days <= self.rules.expiry_days:
@@ -117,7 +119,7 @@ class CacheFolder:
             (self.path / file).unlink(missing_ok=True)
 
     @contextmanager
-    def _turn_to_build(self, path: Path, what: str) -> Iterator[None]:
+    def turn_to_build(self, path: Path, what: str) -> Iterator[None]:
         lock = path.with_suffix(".lock")
         with ExitStack() as stack:
             # Without a lock every process builds for itself, which is slower and just as right.

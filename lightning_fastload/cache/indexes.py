@@ -14,7 +14,7 @@ import warnings
 import zlib
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -25,8 +25,10 @@ from lightning_fastload.cache.folder import CacheFolder
 from lightning_fastload.cache.rules import INDEXES
 from lightning_fastload.core.errors import FastloadWarning
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 """Goes up whenever the layout of the file, or what any kind of index puts into it, changes."""
+_EARLIER_VERSIONS = (1,)
+"""They have the same layout, and lack some notes and arrays."""
 
 _MAGIC = b"FLINDEX\n"
 _PREAMBLE = struct.Struct("<8sIIQ")
@@ -37,6 +39,8 @@ _CHECKED_FROM = struct.calcsize("<8sII")
 class Entry:
     notes: dict[str, Any]
     arrays: dict[str, np.ndarray]
+    is_secret: bool = False
+    """It holds signatures, and is not written to the disk."""
 
 
 class IndexCache:
@@ -57,10 +61,22 @@ class IndexCache:
             return stored if stored is not None and is_current(stored) else None
 
         def build_and_store() -> Entry:
-            self.store(entry := build(stored))
+            if not (entry := build(stored)).is_secret:
+                self.store(entry)
             return entry
 
         return self._folder.build_once(self.path, find, build_and_store, f"the index of {self._key}")
+
+    def get_stamped(
+        self, stamp: int, build: Callable[[], Entry], is_usable: Callable[[Entry], bool] = lambda entry: True
+    ) -> Entry:
+        """`get` for the index of one file. A negative stamp tells nothing."""
+
+        def stamped(_: Entry | None) -> Entry:
+            entry = build()
+            return replace(entry, notes=entry.notes | {"stamp": stamp})
+
+        return self.get(lambda entry: entry.notes["stamp"] == stamp >= 0 and is_usable(entry), stamped)
 
     def load(self) -> Entry | None:
         """None if the file is missing, damaged or of another version."""
@@ -70,7 +86,7 @@ class IndexCache:
             magic, version, checksum, length = _PREAMBLE.unpack_from(content)
         except (OSError, struct.error):
             return None
-        if (magic, version) != (_MAGIC, FORMAT_VERSION):
+        if magic != _MAGIC or version not in (FORMAT_VERSION, *_EARLIER_VERSIONS):
             return None
         if zlib.crc32(memoryview(content)[_CHECKED_FROM:]) != checksum:
             return None

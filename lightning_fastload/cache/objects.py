@@ -1,13 +1,14 @@
 """A size-limited folder of downloaded samples, shared by all processes of a node.
 
 An entry is a file named by the hash of its key, holding a CRC-32 and the bytes. The file `used` holds the size of all
-entries together. Writers take a lock; readers need none, because an entry that is half written fails its CRC.
+entries together. Writers take a lock to count; readers need none, because an entry that is half written fails its CRC.
 """
 
 import hashlib
 import os
 import zlib
-from contextlib import suppress
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
 
 from lightning_fastload.cache.folder import CacheFolder, mark_used
@@ -31,7 +32,7 @@ class ObjectCache:
     def get(self, key: object) -> bytes | None:
         if not self.budget:
             return None
-        path = self._path(key)
+        path = Path(self.path_of(key))
         try:
             entry = path.read_bytes()
         except OSError:
@@ -42,19 +43,46 @@ class ObjectCache:
 
     def put(self, key: object, data: bytes) -> None:
         """Keep `data` if that is possible. A full or unwritable disk only costs another download."""
-        size, path = self.folder.size_on_disk(_CHECKSUM_BYTES + len(data)), self._path(key)
-        if size > self.budget * _FULL_AFTER_EVICTION:
-            return
-        with suppress(OSError):
-            self.folder.create()
-            path.parent.mkdir(exist_ok=True)
-            if self.folder.shortage(size, used=0):
-                return
-            with self.folder.locked(_LOCK_PATIENCE_S):
-                self._reserve(size)
-                path.write_bytes(_checksum(path, data) + data)
+        path = self.path_of(key)
+        self.write(path, [_checksum(Path(path), data), data])
 
-    def _reserve(self, size: int) -> None:
+    def write(self, path: str, pieces: Sequence[bytes | memoryview], must_fit: bool = True) -> bool:
+        """Whether the entry was written. Unless it `must_fit`, leased entries may together pass the budget."""
+        nbytes = sum(map(len, pieces))
+        size = self.folder.size_on_disk(nbytes)
+        if size > self.budget * _FULL_AFTER_EVICTION:
+            return False
+        with suppress(OSError):
+            self._create_folder_of(path)
+            if self.folder.shortage(size, used=0):
+                return False
+            with self.folder.locked(_LOCK_PATIENCE_S):
+                if not self._reserve(size, must_fit):
+                    return False
+                file = open(path, "wb")  # noqa: SIM115
+                file.truncate(nbytes)  # Whoever counts the entries next sees its whole size.
+            with file:
+                file.writelines(pieces)
+            return True
+        return False
+
+    def turn_to_write(self, path: str, what: str) -> AbstractContextManager[None]:
+        """For an entry that is too costly for several processes to make."""
+        if not self.budget:
+            return nullcontext()
+        with suppress(OSError):
+            self._create_folder_of(path)
+        return self.folder.turn_to_build(Path(path), what)
+
+    def path_of(self, key: object) -> str:
+        digest = hashlib.sha256(ascii(key).encode()).hexdigest()
+        return f"{self.folder.path}/{digest[:2]}/{digest[2:40]}"
+
+    def _create_folder_of(self, path: str) -> None:
+        self.folder.create()
+        Path(path).parent.mkdir(exist_ok=True)
+
+    def _reserve(self, size: int, must_fit: bool) -> bool:
         # Counted before the entry is written, so that a kill, like clearing, can only make the count too high.
         with open(os.open(self.folder.path / "used", os.O_RDWR | os.O_CREAT, 0o600), "r+b") as counter:
             text = counter.read(_COUNTER_DIGITS)
@@ -62,12 +90,10 @@ class ObjectCache:
             if used + size > self.budget:
                 # Looking at every entry is slow, so this makes room for many more.
                 used = self.folder.trim(size + self.budget - int(self.budget * _FULL_AFTER_EVICTION))
+            fits = used + size <= self.budget or not must_fit
             counter.seek(0)
-            counter.write(b"%0*d" % (_COUNTER_DIGITS, used + size))
-
-    def _path(self, key: object) -> Path:
-        digest = hashlib.sha256(ascii(key).encode()).hexdigest()
-        return self.folder.path / digest[:2] / digest[2:40]
+            counter.write(b"%0*d" % (_COUNTER_DIGITS, used + size * fits))
+            return fits
 
 
 def _checksum(path: Path, data: bytes) -> bytes:

@@ -25,6 +25,8 @@ class Rules:
     """An entry that was used so recently does not make way for a new one."""
     expiry_days: float = math.inf
     """An entry that was not used for so long goes even if there is room."""
+    lease_s: float = math.inf
+    """An entry whose time lies further in the future is about to be used, and stays."""
     spared_bytes: int = 2 * 10**9
     spared_share: float = 0.05
     """The lesser of the two stays free, because the run's checkpoints may go to the same disk."""
@@ -61,9 +63,10 @@ INDEXES = Rules(
 OBJECTS = Rules(
     "remote objects",
     "objects-v1",
-    r"[0-9a-f]{2}|(?P<entry>[0-9a-f]{2}/[0-9a-f]{38})",
+    r"[0-9a-f]{2}|(?P<entry>[0-9a-f]{2}/[0-9a-f]{38})(\.lock)?",
     budget_variable="FASTLOAD_REMOTE_CACHE_GB",
     default_bytes=10 * 10**9,
+    lease_s=60,
     spared_bytes=1 << 30,
     spared_share=1,
     block_bytes=4096,

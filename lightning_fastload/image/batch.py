@@ -21,3 +21,5 @@ class ImageBatch(Batch):
     ids: Tensor
     """int64 (N,) positions in the split's index."""
     paths: list[str] = field(default_factory=list, init=False)
+    fields: dict[str, list[Any]] = field(default_factory=dict, init=False)
+    """For each name in the DataModule's `fields`, one value per row."""

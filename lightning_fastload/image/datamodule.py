@@ -15,11 +15,12 @@ from lightning_fastload.image.cache.fill import Filling, fill_caches
 from lightning_fastload.image.cache.fit import check_fit, warn_if_below
 from lightning_fastload.image.cache.options import ImageCache
 from lightning_fastload.image.decoding.encoded import SUFFIXES, EncodedImage
+from lightning_fastload.image.decoding.tones import Tones
 from lightning_fastload.image.originals import Originals
 from lightning_fastload.image.step_times import time_steps
 from lightning_fastload.image.task import ImageTask
 from lightning_fastload.runtime.job import Job
-from lightning_fastload.vision.datamodule import Recipe, Source, VisionDataModule
+from lightning_fastload.vision.datamodule import Classes, Recipe, Source, VisionDataModule
 from lightning_fastload.vision.geometry import Size
 from lightning_fastload.vision.recipes.image_recipe import ImageRecipe
 from lightning_fastload.vision.recipes.views import Views, gains_as_recipe, listed
@@ -42,8 +43,8 @@ class ImageDataModule(VisionDataModule):
     """Images from class folders, manifests or tar shards, on any backend.
 
     Args:
-        source: A folder, a manifest or tar shards, local or by URL; or a mapping from "train", "val", "test" and
-            "predict" to one each.
+        source: A folder, zip file, manifest, tar shards or Parquet files, local or by URL; a `datasets.Dataset`; or a
+            mapping from "train", "val", "test" and "predict" to one each.
         backend: "cpu", "dali-cpu", "dali-gpu", "torch-gpu", "pytorch", "synthetic" or "auto". It changes speed, not
             the experiment.
         batch_size: Samples per step on each rank.
@@ -51,7 +52,7 @@ class ImageDataModule(VisionDataModule):
             `Compose`, or a list of these for several views. By default `ImageRecipe()`.
         eval_recipe: The same for validation, test and prediction. By default `recipe` without what is random in it.
         val_split: The share of each class that is held out for validation, if the source has no such split.
-        classes: The class names in index order. By default sorted, as torchvision does it.
+        classes: The class names in index order, or a file of them. By default as the source states, or else sorted.
         on_error: "raise" stops at an unreadable file. "skip" replaces it in training and leaves it out of evaluation.
         max_skip_fraction: The share of a pass that may be skipped before the run stops. By default 5%, or 10 files.
         sample_weights: "balanced", or one weight per training sample. Each epoch then draws with replacement.
@@ -59,6 +60,8 @@ class ImageDataModule(VisionDataModule):
         transform: A callable on an upright RGB Pillow image that replaces the recipe in training.
         eval_transform: The same for validation, test and prediction.
         cache: Keeps the images on a local disk in a form that loads faster.
+        value_range: The stored values that become black and white. By default the range of the file's type.
+        background: The colour under transparent pixels. Without it, alpha is dropped.
 
     Raises:
         FastloadError: If an option is invalid. Faults of the data and the backend are raised by `setup`.
@@ -78,7 +81,7 @@ class ImageDataModule(VisionDataModule):
         recipe: Recipe | None = None,
         eval_recipe: Recipe | None = None,
         val_split: float | None = None,
-        classes: Sequence[str] | None = None,
+        classes: Classes | None = None,
         on_error: Literal["raise", "skip"] = "raise",
         max_skip_fraction: float | None = None,
         sample_weights: Literal["balanced"] | Sequence[float] | np.ndarray | None = None,
@@ -86,6 +89,8 @@ class ImageDataModule(VisionDataModule):
         transform: Callable[[Any], Any] | None = None,
         eval_transform: Callable[[Any], Any] | None = None,
         cache: ImageCache | None = None,
+        value_range: tuple[float, float] | None = None,
+        background: tuple[int, int, int] | None = None,
         **options: Any,
     ) -> None:
         super().__init__(
@@ -113,6 +118,7 @@ class ImageDataModule(VisionDataModule):
             if cache is not None and transform is None and isinstance(each, ImageRecipe):
                 warn_if_below(cache, each)
         self.cache = cache
+        self._tones = Tones.checked(value_range, background)
 
     def fill_cache(self, progress: bool = True) -> dict[str, Filling]:
         """Fill the cache for every split now, on all cores, instead of during the first epoch."""
@@ -120,7 +126,7 @@ class ImageDataModule(VisionDataModule):
             raise ConfigError("There is no cache to fill. Pass cache=ImageCache(...).")
         tasks = {split: self.make_task(split) for split in self.find_splits()}
         cached = {split: task for split, task in tasks.items() if task.training or task.has_fixed_crops}
-        return fill_caches(cached, self.cache, self.num_workers, progress)
+        return fill_caches(cached, self.cache, self.num_workers, progress, self._tones)
 
     def time_steps(self, split: str = "train", samples: int = 32) -> dict[str, float]:
         """The CPU seconds per sample that reading, decoding and each step of the recipe take on backend "cpu"."""
@@ -130,7 +136,7 @@ class ImageDataModule(VisionDataModule):
 
     def make_task(self, split: str) -> ImageTask:
         transform = self.transform if split == "train" else self.eval_transform
-        return ImageTask(**vars(super().make_task(split)), transform=transform, cache=self.cache)
+        return ImageTask(**vars(super().make_task(split)), transform=transform, cache=self.cache, tones=self._tones)
 
     def views_of(self, split: str) -> Views:
         if (self.transform if split == "train" else self.eval_transform) is not None:
@@ -152,7 +158,8 @@ class ImageDataModule(VisionDataModule):
         return super().changeable_options(), self.transform, self.eval_transform, self.cache
 
     def describe_experiment(self) -> dict[str, Any]:
-        return super().describe_experiment() | {"cache": "none" if self.cache is None else self.cache.pixel_settings}
+        cache = {"cache": "none" if self.cache is None else self.cache.pixel_settings}
+        return super().describe_experiment() | cache | self._tones.settings
 
     def auto_backend(self, device: torch.device) -> tuple[str, str]:
         if device.type == "cuda":

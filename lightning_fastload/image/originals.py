@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from lightning_fastload.core.errors import BadFileError
 from lightning_fastload.image.decoding.encoded import EncodedImage
+from lightning_fastload.image.decoding.tones import Tones
 from lightning_fastload.runtime.job import Job
 from lightning_fastload.sources.files import Files
 
@@ -12,14 +13,15 @@ class Originals:
     are_cropped = False
     """Whether the images are evaluation's crops already."""
 
-    def __init__(self, files: Files, exif: bool = True) -> None:
+    def __init__(self, files: Files, exif: bool = True, tones: Tones | None = None) -> None:
         self.files = files
         self._exif = exif
+        self.tones = Tones() if tones is None else Tones(tones.value_range, tones.background)
 
     @property
     def warning(self) -> str | None:
-        """What the user should hear about, although no image is affected."""
-        return None
+        """What the user should hear about. It starts with its topic, up to a colon."""
+        return self.tones.doubt
 
     def fetch(self, ids: list[int], job: Job) -> Iterator[EncodedImage | BadFileError]:
         """The images in order, with the error in place of a bad one."""
@@ -31,6 +33,6 @@ class Originals:
 
     def _inspect(self, sample_id: int, data: bytes) -> EncodedImage | BadFileError:
         try:
-            return EncodedImage.inspect(self.files.path(sample_id), data, self._exif)
+            return EncodedImage.inspect(self.files.path(sample_id), data, self._exif, self.tones)
         except BadFileError as error:
             return error

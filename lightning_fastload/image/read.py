@@ -33,11 +33,11 @@ class ImageProducer:
 
     def __init__(self, task: ImageTask) -> None:
         self.task, self.user_objects = task, task.user_objects
-        self.images = Originals(task.split.files, task.exif)
+        self.images = Originals(task.split.files, task.exif, task.tones)
         if task.cache is not None and (task.training or (self.caches_crops and task.has_fixed_crops)):
             from lightning_fastload.image.cache.reader import CachedImages  # It needs POSIX file locks.
 
-            self.images = CachedImages(task, task.cache)
+            self.images = CachedImages(task, task.cache, task.tones)
 
     def describe(self, sample_id: int) -> str:
         return self.task.describe(sample_id)

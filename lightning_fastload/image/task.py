@@ -6,6 +6,7 @@ from typing import Any
 
 from lightning_fastload.core.errors import ConfigError
 from lightning_fastload.image.cache.options import ImageCache
+from lightning_fastload.image.decoding.tones import Tones
 from lightning_fastload.vision.task import VisionTask
 
 
@@ -14,6 +15,7 @@ class ImageTask(VisionTask):
     transform: Callable[[Any], Any] | None = None
     """The user's own, in place of all steps."""
     cache: ImageCache | None = None
+    tones: Tones | None = None
 
     @property
     def has_fixed_crops(self) -> bool:

@@ -1,11 +1,17 @@
 """The index of a dataset of files: its splits, their targets and one class map."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from lightning_fastload.core.targets import UNLABELLED as UNLABELLED
+from lightning_fastload.sources.fields import Field
 from lightning_fastload.sources.files import Files
+
+if TYPE_CHECKING:
+    from lightning_fastload.sources.containers.streaming import Stream
 
 
 @dataclass(frozen=True, eq=False)
@@ -15,9 +21,15 @@ class Split:
     """int64 (N,) for classes, `UNLABELLED` where there is none; float32 (N, K) for several labels or numbers."""
     fingerprint: str
     """Changes with the samples' names and targets, but not with where the dataset lies."""
+    fields: Mapping[str, Field] = field(default_factory=dict)
+    stream: "Stream | None" = None
+    """Set if the plan's order lets the files be fetched ahead."""
 
     def __len__(self) -> int:
         return len(self.files)
+
+    def fields_of(self, ids: Sequence[int]) -> dict[str, list[Any]]:
+        return {name: each.take(ids) for name, each in self.fields.items()}
 
 
 @dataclass(frozen=True, eq=False)

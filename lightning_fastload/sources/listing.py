@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from lightning_fastload.cache.indexes import Entry, IndexCache
 from lightning_fastload.core.errors import DataError, FastloadWarning
+from lightning_fastload.sources.containers.zip import ZipStorage
 from lightning_fastload.sources.storage.base import CONCURRENT_READS, UNKNOWN, Storage, stamp_of
 from lightning_fastload.sources.storage.local import is_folder
 from lightning_fastload.sources.storage.paths import is_hidden, join
@@ -26,6 +27,25 @@ SETTLING_S = 2.0
 
 # Mounted buckets and FAT do not reliably update a folder's times when its content changes.
 _UNRELIABLE_FILE_SYSTEMS = ("fuse", "vfat", "exfat", "msdos", "fat")
+
+METADATA_NAMES = ("metadata.csv", "metadata.jsonl", "metadata.parquet")
+_MOST_KINDS = 32
+
+Kinds = dict[str, tuple[int, str]]
+"""How many files have each suffix or one of `METADATA_NAMES`, and the first of them."""
+Others = dict[str, Kinds]
+"""The files that are not listed, by folder."""
+
+
+def kinds_of(names: Iterable[str]) -> Kinds:
+    kinds: Kinds = {}
+    for name in sorted(names):
+        base = name.rpartition("/")[2]
+        kind = base if base in METADATA_NAMES else os.path.splitext(base)[1].lower()
+        if kind in kinds or len(kinds) < _MOST_KINDS or base in METADATA_NAMES:
+            count, first = kinds.get(kind, (0, name))
+            kinds[kind] = count + 1, first
+    return kinds
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +59,17 @@ class Listing:
     counts: NDArray[np.int64]
     versions: NDArray[np.int64] | None
     """For object storage, each file's size and stamp."""
+    others: Others | None
+    """None where the index is of version 1."""
+
+    def left_out(self) -> dict[str, tuple[int, str]]:
+        """For each other suffix, the number of files and the first."""
+        found: dict[str, tuple[int, str]] = {}
+        for kinds in (self.others or {}).values():
+            for kind, (count, first) in kinds.items():
+                earlier = found.get(kind, (0, first))
+                found[kind] = earlier[0] + count, earlier[1]
+        return found
 
 
 def list_files(storage: Storage, root: str, suffixes: Collection[str]) -> Listing:
@@ -50,7 +81,9 @@ def list_files(storage: Storage, root: str, suffixes: Collection[str]) -> Listin
         """Where only listing again shows what changed, a listing that ended while we waited is as good as ours."""
         return asked_at < entry.notes["listed_at"] <= time.time()
 
-    if isinstance(storage, RemoteStorage):
+    if isinstance(storage, ZipStorage):
+        entry = _sorted_out(storage.descendants(root), storage.subfolders(root), endings)[0]
+    elif isinstance(storage, RemoteStorage):
         entry = IndexCache("objects", root, endings).get(is_fresh, lambda _: _list_objects(storage, root, endings))
     else:
         # The inode tells apart the local disks of nodes that share a home folder.
@@ -63,7 +96,8 @@ def list_files(storage: Storage, root: str, suffixes: Collection[str]) -> Listin
         entry = cache.get(is_current, lambda outdated: _Walk(root, endings, outdated if trusted else None).run())
     arrays = entry.arrays
     names = StringTable(arrays["names"], arrays["offsets"])
-    return Listing(root, names, arrays["hashes"], entry.notes["folders"], arrays["counts"], arrays.get("versions"))
+    folders, others = entry.notes["folders"], entry.notes.get("others")
+    return Listing(root, names, arrays["hashes"], folders, arrays["counts"], arrays.get("versions"), others)
 
 
 def _order(folder: str) -> tuple[str, str]:
@@ -76,10 +110,17 @@ def _list_objects(storage: RemoteStorage, root: str, endings: tuple[str, ...]) -
     with ThreadPoolExecutor(CONCURRENT_READS) as pool:
         for top, below in zip(tops, pool.map(lambda top: storage.descendants(join(root, top)), tops), strict=True):
             found.update((f"{top}/{name}", status) for name, status in below.items())
+    entry, names = _sorted_out([name for name, status in found.items() if not status.is_folder], tops, endings)
+    # The size of an encoded object is not that of its content.
+    versions = [(UNKNOWN if found[name].is_encoded else found[name].size, found[name].stamp) for name in names]
+    return Entry(entry.notes, entry.arrays | {"versions": np.array(versions, np.int64).reshape(-1, 2)})
+
+
+def _sorted_out(files: list[str], tops: list[str], endings: tuple[str, ...]) -> tuple[Entry, list[str]]:
     by_folder: dict[str, list[str]] = {folder: [] for folder in ["", *tops]}
-    for name, status in found.items():
-        if not status.is_folder and name.lower().endswith(endings):
-            by_folder.setdefault(name.rpartition("/")[0], []).append(name)
+    others: dict[str, list[str]] = {}
+    for name in files:
+        (by_folder if name.lower().endswith(endings) else others).setdefault(name.rpartition("/")[0], []).append(name)
     folders = sorted(by_folder, key=_order)
     names = [name for folder in folders for name in sorted(by_folder[folder])]
     table = StringTable.of(names)
@@ -88,9 +129,9 @@ def _list_objects(storage: RemoteStorage, root: str, endings: tuple[str, ...]) -
         "offsets": table.offsets,
         "hashes": table.hashes(),
         "counts": np.array([len(by_folder[folder]) for folder in folders], np.int64),
-        "versions": np.array([found[name][1:] for name in names], np.int64).reshape(-1, 2),
     }
-    return Entry({"folders": folders, "listed_at": time.time()}, arrays)
+    kinds = {folder: kinds_of(others[folder]) for folder in sorted(others, key=_order)}
+    return Entry({"folders": folders, "listed_at": time.time(), "others": kinds}, arrays), names
 
 
 @dataclass
@@ -98,6 +139,7 @@ class _Folder:
     stamp: int
     names: StringTable
     hashes: NDArray[np.uint32]
+    others: Kinds
     subfolders: list[str] = field(default_factory=list)
 
 
@@ -107,7 +149,7 @@ class _Walk:
     def __init__(self, root: str, endings: tuple[str, ...], outdated: Entry | None) -> None:
         self._root = root
         self._endings = endings
-        self._known = _unpack(outdated) if outdated else {}
+        self._known = _unpack(outdated) if outdated and "others" in outdated.notes else {}
 
     def run(self) -> Entry:
         found: dict[str, _Folder] = {}
@@ -145,7 +187,7 @@ class _Walk:
             known = self._known[folder]
             if all(os.path.isdir(os.path.join(self._root, child)) for child in known.subfolders):
                 return known
-        prefix, names, subfolders = folder and folder + "/", [], []
+        prefix, names, subfolders, others = folder and folder + "/", [], [], []
         try:
             with os.scandir(path) as entries:
                 for entry in entries:
@@ -159,10 +201,12 @@ class _Walk:
                         stamp = UNKNOWN  # Its target may come back, which would not touch this folder.
                         message = f"The link {entry.path} leads nowhere, so whatever it stood for is left out."
                         warnings.warn(message, FastloadWarning, stacklevel=2)
+                    elif not entry.is_symlink() or os.path.isfile(entry.path):
+                        others.append(prefix + name)
         except OSError as error:
             raise DataError(f"Cannot list the folder {path}: {error.strerror}.") from error
         table = StringTable.of(sorted(names))
-        return _Folder(stamp, table, table.hashes(), subfolders)
+        return _Folder(stamp, table, table.hashes(), kinds_of(others), subfolders)
 
 
 def _pack(found: dict[str, _Folder], loops: dict[str, int]) -> Entry:
@@ -175,14 +219,16 @@ def _pack(found: dict[str, _Folder], loops: dict[str, int]) -> Entry:
         "counts": np.array([len(found[folder].names) for folder in folders], np.int64),
         "stamps": np.array([found[folder].stamp for folder in folders], np.int64),
     }
-    return Entry({"folders": folders, "loops": loops, "listed_at": time.time(), "host": socket.gethostname()}, arrays)
+    notes = {"folders": folders, "loops": loops, "listed_at": time.time(), "host": socket.gethostname()}
+    return Entry(notes | {"others": {name: found[name].others for name in folders if found[name].others}}, arrays)
 
 
 def _unpack(entry: Entry) -> dict[str, _Folder]:
     arrays, known, start = entry.arrays, {}, 0
     table = StringTable(arrays["names"], arrays["offsets"])
     for folder, count, stamp in zip(entry.notes["folders"], arrays["counts"], arrays["stamps"], strict=True):
-        known[folder] = _Folder(int(stamp), table.between(start, start + count), arrays["hashes"][start:][:count])
+        names, hashes = table.between(start, start + count), arrays["hashes"][start:][:count]
+        known[folder] = _Folder(int(stamp), names, hashes, entry.notes["others"].get(folder, {}))
         start += count
     for folder in [*known, *entry.notes["loops"]]:
         if folder and (parent := folder.rpartition("/")[0]) in known:

@@ -1,21 +1,25 @@
 """A table of samples with options. Importing this module is cheap: pandas is loaded only to read the table."""
 
 import os
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, fields
 from pathlib import Path
+from string import Formatter
 from typing import Any
 
 from lightning_fastload.core.checks import check_choice
 from lightning_fastload.core.errors import ConfigError
 from lightning_fastload.core.targets import TARGET_KINDS, TargetKind
 
+_FIRST_OPTIONS = 8
 
-@dataclass(eq=False)
+
+@dataclass(eq=False, repr=False)
 class Manifest:
     """A table with one row per sample, for when its columns are not simply `path`, `label` and `split`.
 
     Args:
         path: A CSV, TSV, JSON Lines or Parquet file, a text list of `path label` lines, or a pandas DataFrame.
+            Or shards, Parquet files, a folder with metadata or a `datasets.Dataset`, to choose among their columns.
         root: The folder or URL where relative paths start. By default the table's own folder; for a DataFrame the
             working directory.
         path_column: The column with each sample's file.
@@ -25,6 +29,7 @@ class Manifest:
         fold: Rows with this value in the column `fold` are for validation, and those of other folds for training.
         target_kind: Whether targets are one "class", a "multilabel" set or "regression" values. By default the values
             decide, and integers are classes.
+        path_template: Builds each path from columns, as in "train/{id}.jpg".
     """
 
     path: Any
@@ -36,12 +41,17 @@ class Manifest:
     split_column: str | None = None
     fold: int | str | None = None
     target_kind: TargetKind | None = None
+    path_template: str | None = None
 
     def __post_init__(self) -> None:
         if isinstance(self.path, os.PathLike):
             self.path = os.fspath(self.path)
-        if not isinstance(self.path, str) and not is_frame(self.path):
-            raise ConfigError(f"A Manifest takes a path or a pandas DataFrame, not {type(self.path).__name__}.")
+        if not (isinstance(self.path, str | list | tuple) or is_frame(self.path) or is_hub_dataset(self.path)):
+            raise ConfigError(f"A Manifest takes a path, a DataFrame or a Dataset, not {type(self.path).__name__}.")
+        if self.path_template is not None and (self.path_column is not None or not self.template_columns()):
+            raise ConfigError(
+                'path_template names columns in braces, as in "train/{id}.jpg", and takes the place of path_column.'
+            )
         if self.root is not None:
             self.root = os.fspath(self.root)
         if self.label_columns is not None:
@@ -55,6 +65,37 @@ class Manifest:
         if self.target_kind is not None:
             check_choice("target_kind", self.target_kind, TARGET_KINDS)
 
+    def __repr__(self) -> str:
+        """It is part of the key of a stored index, so later options show only where they are set."""
+        options = [(each.name, getattr(self, each.name)) for each in fields(self)]
+        shown = [*options[:_FIRST_OPTIONS], *(pair for pair in options[_FIRST_OPTIONS:] if pair[1] is not None)]
+        texts = (f"{name}={_unsigned(value)!r}" for name, value in shown)
+        return f"{type(self).__qualname__}({', '.join(texts)})"
+
+    def template_columns(self) -> list[str]:
+        try:
+            return [name for _, name, _, _ in Formatter().parse(self.path_template or "") if name is not None]
+        except (ValueError, TypeError) as error:
+            raise ConfigError(f"path_template {self.path_template!r} is malformed: {error}.") from None
+
+
+def _unsigned(value: Any) -> Any:
+    if isinstance(value, list):
+        return list(map(_unsigned, value))
+    if not isinstance(value, str) or "://" not in value:
+        return value
+    from lightning_fastload.sources.storage.signed import without_signature
+
+    return without_signature(value)
+
 
 def is_frame(value: object) -> bool:
-    return any(kind.__name__ == "DataFrame" and kind.__module__.startswith("pandas") for kind in type(value).__mro__)
+    return _derives_from(value, "pandas", ("DataFrame",))
+
+
+def is_hub_dataset(value: object) -> bool:
+    return _derives_from(value, "datasets.", ("Dataset", "DatasetDict", "IterableDataset", "IterableDatasetDict"))
+
+
+def _derives_from(value: object, package: str, names: tuple[str, ...]) -> bool:
+    return any(kind.__name__ in names and kind.__module__.startswith(package) for kind in type(value).__mro__)

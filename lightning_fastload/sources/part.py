@@ -1,13 +1,14 @@
 """One split as a source describes it, before all splits agree on their classes."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from lightning_fastload.core.errors import DataError
 from lightning_fastload.core.targets import UNLABELLED
+from lightning_fastload.sources.fields import Field, SelectedField
 from lightning_fastload.sources.files import Files, Selection
 from lightning_fastload.sources.strings import StringTable
 from lightning_fastload.tables.labels import Labels
@@ -24,6 +25,9 @@ class Part:
     """For a manifest: what to call it in messages, such as "a.csv, line", and each sample's line."""
     empty_classes: tuple[str, ...] = ()
     """Paths of class folders without a sample."""
+    fields: Mapping[str, Field] = field(default_factory=dict)
+    """Those of `Source.fields`."""
+    unused_columns: Sequence[str] = ()
 
     @classmethod
     def of(
@@ -58,11 +62,17 @@ class Part:
     def select(self, keep: NDArray[np.bool_]) -> "Part":
         if keep.all():
             return self
-        indices = np.flatnonzero(keep)
+        indices: np.ndarray = np.flatnonzero(keep).astype(np.int32 if len(keep) < 1 << 31 else np.int64)
         return replace(
             self,
             files=Selection(self.files, indices),
             hashes=self.hashes[indices],
             labels=replace(self.labels, values=self.labels.values[indices]),
             lines=None if self.lines is None else self.lines[indices],
+            fields={name: SelectedField(each, indices) for name, each in self.fields.items()},
         )
+
+    def by_split(self, codes: np.ndarray, splits: Sequence[str]) -> dict[str, "Part"]:
+        """`codes` has each sample's position in `splits`."""
+        masks = ((split, codes == code) for code, split in enumerate(splits))
+        return {split: self.select(mask) for split, mask in masks if mask.any()}

@@ -12,7 +12,7 @@ import numpy as np
 
 from lightning_fastload.core.errors import DataError, FastloadWarning
 from lightning_fastload.core.targets import UNLABELLED
-from lightning_fastload.tables.labels import Labels, look_of, warn_of_slips
+from lightning_fastload.tables.labels import Labels, look_of, warn_of_compounds, warn_of_slips
 from lightning_fastload.tables.numbers import GAP_WORDS, INTEGER, NUMERAL, Where
 
 _FULL_WIDTH = str.maketrans({code: code - 0xFEE0 for code in range(0xFF0B, 0xFF1A)})  # Digits, signs and marks.
@@ -64,6 +64,7 @@ def parse_names(
             warn_of_slips(firsts, lambda name: where(firsts[name]))
         else:
             refuse_compounds(firsts, where)
+            warn_of_compounds(firsts, lambda name: where(firsts[name]))
     return Labels(*merged(codes, texts), integers_are_indices=not rules.settles_doubts)
 
 

@@ -25,21 +25,49 @@ _DECIMAL = re.compile(r"-?[0-9]+(\.[0-9]*)?([eE][-+]?[0-9]+)?")
 
 def read_delimited(data: bytes, path: str, expected: Collection[str], header: bool | None, text: bool) -> Table:
     """Columns are stripped text. Unless `text`, those that plainly hold numbers may be numeric already."""
+    layout, start = read_top(data, path, expected, header)
+    return read_body(data, start, layout, path, text)[0]
+
+
+def read_top(data: bytes, path: str, expected: Collection[str], header: bool | None) -> tuple[Layout, int]:
+    """The layout, and where the body starts."""
     if not (top := _top_lines(data)):
         raise DataError(f"{path} holds no rows.")
     layout = find_layout(top, path, expected, header)
-    start = sum(len(line.encode()) for line in top[: layout.first_line - 1])
+    return layout, sum(len(line.encode()) for line in top[: layout.first_line - 1])
+
+
+def read_body(
+    data: bytes, start: int, layout: Layout, path: str, text: bool, used: list[int] | None = None
+) -> tuple[Table, list[int]]:
+    """The table, and the positions of the columns that are not empty. `used` are those of an earlier piece."""
     frame = None
     if data.find(b"#", start) < 0 or data.find(b"\n#", max(start - 1, 0)) < 0:
         body = pa.py_buffer(data)[start:]
         frame = None if text else _read_regular(body, layout, _sampled_types(layout))
         if frame is None:
             frame = _read_regular(body, layout, [pa.string()] * layout.width)
+        if frame is None and _is_plainly_quoted(body, layout.delimiter):
+            frame = _read_regular(body, layout, [pa.string()] * layout.width, quotes=True)
     if frame is None:
         frame = _read_rows(data[start:], layout, path)
-    frame = _named(frame, layout)
+    frame, used = _named(frame, layout, path, used)
     frame.index.name = "line"
-    return Table(frame, path, layout.names is not None, layout.delimiter)
+    return Table(frame, path, layout.names is not None, layout.delimiter), used
+
+
+def matches(data: bytes | pa.Buffer, pattern: str) -> bool:
+    """By Arrow, whose time is linear for any pattern."""
+    offsets = pa.py_buffer(np.array([0, len(data)], np.int64))
+    whole = pa.Array.from_buffers(pa.large_binary(), 1, [None, offsets, pa.py_buffer(data)])
+    return bool(pc.match_substring_regex(whole, pattern)[0].as_py())
+
+
+def _is_plainly_quoted(body: pa.Buffer, delimiter: str) -> bool:
+    """Whether quotes enclose whole cells without line breaks, which pyarrow and `csv` read alike."""
+    mark = f"\\x{ord(delimiter):02x}"
+    cell = rf'("([^"\n]|"")*"|[^"{mark}\n]*)'
+    return delimiter != BLANKS and delimiter.isascii() and matches(body, rf"^{cell}([{mark}\n]{cell})*$")
 
 
 def _top_lines(data: bytes) -> list[str]:
@@ -65,19 +93,22 @@ def _sampled_types(layout: Layout) -> list[pa.DataType]:
     return types
 
 
-def _read_regular(body: pa.Buffer, layout: Layout, types: list[pa.DataType]) -> pd.DataFrame | None:
+def _read_regular(
+    body: pa.Buffer, layout: Layout, types: list[pa.DataType], quotes: bool = False
+) -> pd.DataFrame | None:
     names = [str(number) for number in range(layout.width)]
     try:
         table = pyarrow.csv.read_csv(
             pa.BufferReader(body),
             pyarrow.csv.ReadOptions(column_names=names, block_size=1 << 22),
             # Empty lines stay in for now, so that a row's position gives its line.
-            pyarrow.csv.ParseOptions(delimiter=layout.delimiter, quote_char=False, ignore_empty_lines=False),
+            pyarrow.csv.ParseOptions(delimiter=layout.delimiter, quote_char=quotes and '"', ignore_empty_lines=False),
             pyarrow.csv.ConvertOptions(column_types=dict(zip(names, types, strict=True)), null_values=[""]),
         )
     except pa.ArrowException:
         return None
-    columns: list[Any] = [_plain(column) if column.type == pa.string() else column for column in table.columns]
+    tidied = (lambda column: pc.utf8_trim(column, PADDING)) if quotes else _plain
+    columns: list[Any] = [tidied(column) if column.type == pa.string() else column for column in table.columns]
     if any(column is None for column in columns):
         return None
     blank = [pc.equal(column, "") if column.type == pa.string() else column.is_null() for column in columns]
@@ -132,7 +163,7 @@ def _is_remark(cells: list[str], layout: Layout) -> bool:
     return cells[0].startswith("# ") and not any(cells[1:])
 
 
-def _named(frame: pd.DataFrame, layout: Layout) -> pd.DataFrame:
+def _named(frame: pd.DataFrame, layout: Layout, path: str, earlier: list[int] | None) -> tuple[pd.DataFrame, list[int]]:
     names = layout.names or [""] * layout.width
     is_text = [not pd.api.types.is_numeric_dtype(kind) for kind in frame.dtypes]
     if layout.names and all(is_text):
@@ -143,7 +174,13 @@ def _named(frame: pd.DataFrame, layout: Layout) -> pd.DataFrame:
         repeats = [line for line, *cells in suspects.itertuples() if list(map(folded, cells)) == wanted]
         frame = frame.drop(index=repeats) if repeats else frame
     used = [n for n, name in enumerate(names) if name or not is_text[n] or (frame.iloc[:, n] != "").any()]
+    if earlier is not None:
+        if not layout.names and (late := set(used) - set(earlier)):
+            raise DataError(
+                f"{path}: column {min(late) + 1} is empty until near line {layout.first_line}. Add a header."
+            )
+        used = earlier
     if len(used) < len(names):
         frame = frame.iloc[:, used]
     frame.columns = [(names[n] or f"Unnamed: {n}") if layout.names else str(at) for at, n in enumerate(used)]
-    return frame
+    return frame, used

@@ -3,7 +3,8 @@
 import re
 import unicodedata
 import warnings
-from collections.abc import Callable, Iterable
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -16,6 +17,9 @@ PLAIN_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
 """Text that loses nothing as an int64."""
 ZERO_PADDED = re.compile(r"0[0-9]+")
 
+_SIGNS_WITHIN_NAMES = ("", "_", "-", ".", ",", "'", "(", ")")
+_MOST_SIGNS = 8
+
 
 @dataclass(frozen=True, eq=False)
 class Labels:
@@ -27,6 +31,8 @@ class Labels:
     """Whether a name such as "3" means class number 3, as in a table, or is just a name, as for a folder."""
     are_columns: bool = False
     """Whether the names are a table's columns, which keep their order and count even where they are all zero."""
+    are_stated: bool = False
+    """Whether the names are the source's own list of classes, which keeps its order and those without a sample."""
 
     @classmethod
     def none(cls, count: int) -> "Labels":
@@ -60,3 +66,28 @@ def warn_of_slips(names: Iterable[str], first_use: Callable[[str], str]) -> None
         if (other := seen.setdefault(essence, name)) != name and len(name) > 1:
             message = f"{first_use(name)}: {name!r} and {other!r} are taken as two classes."
             warnings.warn(message, FastloadWarning, stacklevel=2)
+
+
+def warn_of_compounds(names: Collection[str], first_use: Callable[[str], str]) -> None:
+    """Mention names that seem to be several labels, whichever sign joins them."""
+    known = set(names)
+    signs = Counter(sign for name in names for sign in set(re.findall(r"(?<=\w)(?:\s*[^\w\s]+\s*|[\s_]+)(?=\w)", name)))
+    for sign, _ in signs.most_common(_MOST_SIGNS):
+        compounds = {name: name.split(sign) for name in names if sign in name}
+        pieces = [piece for each in compounds.values() for piece in each]
+        of_known = [name for name, each in compounds.items() if known.issuperset(each)]
+        firsts, lasts = ({each[at] for each in compounds.values()} for at in (0, -1))
+        # The same label stands first in one set and later in another, or alone, unlike the parts of "tomato/blight".
+        wanders = firsts & lasts or len(known & set(pieces)) > 1
+        if sign.strip() in _SIGNS_WITHIN_NAMES:
+            is_likely = 2 * len(of_known) > len(compounds) or (wanders and len(set(pieces)) < len(compounds))
+        else:
+            is_likely = bool(of_known or wanders)
+        if is_likely and not any(map(str.isdigit, pieces if sign.strip() in (".", "-") else ())):
+            name = next(iter(of_known or compounds))
+            message = (
+                f"{first_use(name)}: {name!r} is taken as one class, but looks like several labels. Pass "
+                f'Manifest(..., label_separator={sign.strip() or sign!r}), or target_kind="class" if it is one.'
+            )
+            warnings.warn(message, FastloadWarning, stacklevel=2)
+            return

@@ -17,7 +17,10 @@ NO_DELIMITER = "\x1f"
 _DELIMITERS = ("\t", ";", ",", "|")
 _LONGEST_TITLE_ROWS = 30
 _NUMBER = re.compile(r"[-+]?(\d[\d.,]*|\.\d+)([eE][-+]?\d+)?")
-_FILE_NAME = re.compile(r".+\.(jpe?g|png|webp|bmp|tiff?|gif|p[pgb]m|mp4|mkv|webm|avi|mov)", re.IGNORECASE)
+_FILE_NAME = re.compile(
+    r"(?i).+\.(jpe?g|jfif|jp2|png|webp|avif|heic|bmp|tiff?|gif|p[pgbn]m|mp4|m4v|mkv|webm|avi|mov|mpe?g|flv|wmv)|https?://\S+"
+)
+_MOST_FULL_TITLE_ROWS = 2
 
 Row = tuple[int, list[str]]
 """The number of a row's first line, and its cells."""
@@ -85,6 +88,8 @@ def find_layout(lines: list[str], path: str, expected: Collection[str], header: 
     if not rows:
         list(split_rows(lines, delimiter, 1, path))  # Raises if a quote is the cause.
         raise DataError(f"{path} holds no rows.")
+    if delimiter == BLANKS and header is not False and (layout := _below_a_count(rows)):
+        return layout
     rows = rows[_title_length([cells for _, cells in rows], wanted) :]
     (line, top), below = rows[0], [cells for _, cells in rows[1:]]
     if header is None:
@@ -131,6 +136,7 @@ def _title_length(rows: list[list[str]], wanted: set[str]) -> int:
     usual = _commonest(_used_width(cells) for cells in rows)
     top = rows[:_LONGEST_TITLE_ROWS]
     hits = [_hits(cells, wanted) for cells in top]
+    hits = [0 if count and _stands_among_data(rows, number, usual) else count for number, count in enumerate(hits)]
     best = hits.index(max(hits))
     if hits[best] > 1:
         return best
@@ -145,19 +151,69 @@ def _title_length(rows: list[list[str]], wanted: set[str]) -> int:
     return 0
 
 
+def _stands_among_data(rows: list[list[str]], number: int, usual: int) -> bool:
+    """Whether a row with the names of columns has rows above it that are no title."""
+    above = [cells for cells in rows[:number] if _used_width(cells) == usual and all(cells[:usual])]
+    below = [cells for cells in rows[number + 1 :] if cells != rows[number]]
+    if not above or (usual == 1 and not any(_kind(cells[0]) for cells in above)):
+        return False
+    if any(_kind(cell) for cell in rows[number]) and not _is_over_other_kinds(rows[number], below):
+        return True
+    if any(map(_kind, (cell for cells in below[:1] for cell in cells))):
+        # Files that were joined end to end may repeat a header that the first one lacks.
+        return any(list(map(_kind, cells)) == list(map(_kind, below[0])) for cells in above if _kind(cells[0]))
+    values = {cell for cells in (*below, rows[number]) for cell in cells}
+    return len(above) > _MOST_FULL_TITLE_ROWS or any(cell in values for cells in above for cell in cells[:usual])
+
+
+def _kind(cell: str) -> str:
+    return "number" if _NUMBER.fullmatch(cell) else "file" if _FILE_NAME.fullmatch(cell) else ""
+
+
+def _is_over_other_kinds(top: list[str], below: list[list[str]]) -> bool:
+    """Whether a word stands above a column of numbers or files."""
+    for number, cell in enumerate(top):
+        column = [cells[number] for cells in below if number < len(cells) and cells[number]]
+        if (
+            column
+            and all(map(_kind, column))
+            and cell
+            and not _kind(cell)
+            and cell.lower() not in ("nan", "inf", "-inf")
+        ):
+            return True
+    return False
+
+
+def _below_a_count(rows: list[Row]) -> Layout | None:
+    """As in CelebA's lists: perhaps the number of rows, then a header that may lack a name for the files."""
+    (line, names), *below = rows[len(rows) > 1 and len(rows[0][1]) == 1 :]
+    kinds = [_kind(cell) for _, cells in below[:1] for cell in cells]
+    if any(map(_kind, names)) or len(kinds) < 3 or kinds != ["file", *["number"] * (len(kinds) - 1)]:
+        return None
+    names = ["path", *names] if len(names) == len(kinds) - 1 else names
+    return (
+        Layout(BLANKS, names, len(names), line + 1, [cells for _, cells in below]) if len(names) == len(kinds) else None
+    )
+
+
 def _is_header(top: list[str], below: list[list[str]], wanted: set[str], where: str) -> bool:
     if any(_FILE_NAME.fullmatch(cell) for cell in top):
         return False
-    if _hits(top, wanted) or (not top[0] and below and all(cells[0] for cells in below)):
+    if not top[0] and below and all(cells[0] for cells in below):
         return True
     below = [cells for cells in below if cells != top]
-    for number, cell in enumerate(top):
-        column = [cells[number] for cells in below if number < len(cells) and cells[number]]
-        typed = column and all(_NUMBER.fullmatch(value) or _FILE_NAME.fullmatch(value) for value in column)
-        if typed and cell and not _NUMBER.fullmatch(cell) and cell.lower() not in ("nan", "inf", "-inf"):
+    if _is_over_other_kinds(top, below):
+        return True
+    values, hits = {cell for cells in below for cell in cells}, _hits(top, wanted)
+    if not hits and any(_NUMBER.fullmatch(cell) or cell in values for cell in top if cell):
+        return False
+    # A class or a node may be called like a column.
+    if hits and not all(_NUMBER.fullmatch(cell) or cell in values for cell in top if cell):
+        recurs = any(cell in values for cell in top if cell)
+        if not recurs or (hits > 1 and len(top) > 2):
             return True
-    values = {cell for cells in below for cell in cells}
-    if any(_NUMBER.fullmatch(cell) or cell in values for cell in top if cell):
+    elif hits and hits < len(top):
         return False
     hint = f" Known column names: {', '.join(sorted(wanted))}." if wanted else ""
     message = f"{where}: {', '.join(top[:8])} is taken as the header. If it is data, add a header above it.{hint}"

@@ -3,7 +3,7 @@
 import json
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -19,6 +19,9 @@ from lightning_fastload.tables.layout import folded
 from lightning_fastload.tables.numbers import NotNumbersError, has_decimal_comma, has_decimal_point
 from lightning_fastload.tables.table import Column, Table
 from lightning_fastload.tables.text import PADDING, as_utf8, table_suffix
+
+# Numbers keep their spelling, so that nothing is rounded on the way.
+_AS_SPELLED = json.JSONDecoder(parse_int=str, parse_float=str).decode
 
 
 def parse_table(
@@ -36,13 +39,17 @@ def parse_table(
     Raises:
         DataError: The table is malformed or ambiguous.
     """
-    suffix = table_suffix(path)
-    if suffix in (".parquet", ".pq") or (data.startswith(b"PAR1") and data.endswith(b"PAR1")):
+    if table_suffix(path) in (".parquet", ".pq") or (data.startswith(b"PAR1") and data.endswith(b"PAR1")):
         return from_frame(_read_parquet(data, path), path, text=text)
     data = as_utf8(data, path)
-    if suffix in (".jsonl", ".ndjson", ".json") or re.match(rb'\s*\{\s*"', data):
-        return _finished(Table(_read_json(data.decode(), path), path), text)
-    return _finished(read_delimited(data, path, expected, header, text), text)
+    table = read_json(data, path) if is_json(data, path) else read_delimited(data, path, expected, header, text)
+    if not table.names and table.delimiter is None:
+        raise DataError(f"{path} holds no rows.")
+    return finished(table, text)
+
+
+def is_json(data: bytes, path: str) -> bool:
+    return table_suffix(path) in (".jsonl", ".ndjson", ".json") or re.match(rb'\s*\{\s*"', data) is not None
 
 
 def from_frame(frame: pd.DataFrame, name: str, *, text: bool = True) -> Table:
@@ -61,10 +68,15 @@ def from_frame(frame: pd.DataFrame, name: str, *, text: bool = True) -> Table:
     # pandas also makes floats of integers with gaps, so those do not count.
     floats = [pd.api.types.is_float_dtype(cells.dtype) and not cells.hasnans for _, cells in frame.items()]
     table = Table(result[~empty] if empty.any() else result, name, float_columns=tuple(result.columns[floats]))
-    return _finished(table, text)
+
+    def originals(column: str, rows: pd.Index) -> list[Any]:
+        cells = frame.iloc[rows - 1, list(result.columns).index(column)]
+        return cells.astype(object).where(cells.notna(), None).tolist()
+
+    return finished(replace(table, originals=originals), text)
 
 
-def _finished(table: Table, text: bool) -> Table:
+def finished(table: Table, text: bool) -> Table:
     if twice := [name for name, count in Counter(table.names).items() if count > 1]:
         raise DataError(f"{table.path} has several columns called {twice[0]!r}. Rename or remove all but one.")
     texts = [name for name, kind in table.frame.dtypes.items() if not pd.api.types.is_numeric_dtype(kind)]
@@ -112,19 +124,17 @@ def _read_parquet(data: bytes, path: str) -> pd.DataFrame:
 def _without_embedded_files(table: pa.Table, name: str, path: str) -> pa.Table:
     """Hugging Face stores a file as its bytes, its path or both."""
     if pc.struct_field(table[name], "bytes").null_count < len(table):
-        raise DataError(
-            f"{path} holds the files themselves in its column {name!r}, and a manifest only lists them. "
-            "Write them to a folder or to tar shards."
-        )
+        raise DataError(f"{path} holds the files themselves in its column {name!r}, and a table only lists them.")
     return table.set_column(table.column_names.index(name), name, pc.struct_field(table[name], "path"))
 
 
-def _read_json(content: str, path: str) -> pd.DataFrame:
-    is_array = content.lstrip().startswith("[")
+def read_json(data: bytes, path: str, first_line: int = 1, spellings: dict[str, str] | None = None) -> Table:
+    """`spellings` has the name for each folded key, and learns the new ones."""
+    content, spellings = data.decode(), {} if spellings is None else spellings
+    is_array = first_line == 1 and content.lstrip().startswith("[")
     names: dict[str, str] = {}
-    spellings: dict[str, str] = {}
     rows = {}
-    for number, record in _json_records(content, path, is_array):
+    for number, record in _json_records(content, path, is_array, first_line, _AS_SPELLED):
         if not isinstance(record, dict):
             raise DataError(f"{path}, {'row' if is_array else 'line'} {number}: {record!r:.80} is not a JSON object.")
         for key in record.keys() - names.keys():
@@ -134,22 +144,30 @@ def _read_json(content: str, path: str) -> pd.DataFrame:
             raise DataError(f"{path}, line {number}: some keys differ only in case or spacing: {list(record)}.")
         if any(row.values()):
             rows[number] = row
-    if not rows:
-        raise DataError(f"{path} holds no rows.")
     columns = dict.fromkeys(name for row in rows.values() for name in row)
     index = pd.Index(list(rows), name="row" if is_array else "line")
-    return pd.DataFrame({name: [row.get(name, "") for row in rows.values()] for name in columns}, index)
+    frame = pd.DataFrame({name: [row.get(name, "") for row in rows.values()] for name in columns}, index)
+
+    def originals(column: str, wanted: pd.Index) -> list[Any]:
+        keys, records = (
+            [key for key in names if names[key] == column],
+            _json_records(content, path, is_array, first_line),
+        )
+        found = {number: next((record[key] for key in keys if key in record), None) for number, record in records}
+        return [found[number] for number in wanted]
+
+    return Table(frame, path, originals=originals)
 
 
-def _json_records(content: str, path: str, is_array: bool) -> Iterator[tuple[int, Any]]:
-    # Numbers keep their spelling, so that nothing is rounded on the way.
-    decode = json.JSONDecoder(parse_int=str, parse_float=str).decode
+def _json_records(
+    content: str, path: str, is_array: bool, first_line: int, decode: Callable[[str], Any] = json.loads
+) -> Iterator[tuple[int, Any]]:
     number = 1
     try:
         if is_array:
             yield from enumerate(decode(content), 1)
             return
-        for number, line in enumerate(content.split("\n"), 1):
+        for number, line in enumerate(content.split("\n"), first_line):
             if (line := line.strip(PADDING)) and not line.startswith(("#", "//")):
                 yield number, decode(line)
     except json.JSONDecodeError as error:

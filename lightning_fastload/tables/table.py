@@ -1,6 +1,8 @@
 """A table that knows where it came from, so that every message can name a line."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -22,6 +24,8 @@ class Table:
     """None if no column tells, but semicolons hint at a locale where 1.200 is a whole number."""
     float_columns: tuple[str, ...] = ()
     """Those that were stored as floats, which their text no longer shows."""
+    originals: Callable[[str, pd.Index], list[Any]] | None = None
+    """Gives a column's values in some rows, for a format whose values have types."""
 
     def __len__(self) -> int:
         return len(self.frame)
@@ -50,6 +54,10 @@ class Table:
         if (found := self.find(str(name))) is None:
             raise DataError(f"{self.path} has no column {name!r} ({option}). Its columns: {self.names!r:.1000}.")
         return found
+
+    def values(self, name: str) -> list[Any]:
+        """A column as it was stored."""
+        return self.frame[name].tolist() if self.originals is None else self.originals(name, self.frame.index)
 
     def locate(self, row: int) -> str:
         return f"{self.path}, {self.frame.index.name} {self.frame.index[row]}"

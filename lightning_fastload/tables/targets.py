@@ -2,16 +2,16 @@
 
 import ast
 import re
+import warnings
 from collections.abc import Sequence
-from functools import partial
 from itertools import chain
 
 import numpy as np
 import pandas as pd
 
-from lightning_fastload.core.errors import ConfigError, DataError
+from lightning_fastload.core.errors import ConfigError, DataError, FastloadWarning
 from lightning_fastload.tables.class_names import TargetRules, merged, parse_names, refuse_compounds, respelled
-from lightning_fastload.tables.labels import ZERO_PADDED, Labels, kind_of
+from lightning_fastload.tables.labels import ZERO_PADDED, Labels, kind_of, warn_of_compounds
 from lightning_fastload.tables.numbers import (
     BRACKETS,
     INTEGER,
@@ -42,7 +42,11 @@ def parse_targets(columns: Sequence[Column], rules: TargetRules) -> Labels:
         return _lists(column, rules)
     if rules.kind == "multilabel":
         _, distinct = column.distinct()
-        refuse_compounds({name: row for row, name in enumerate(distinct.cells) if name[:1] != "["}, distinct.where)
+        if set(distinct.cells) == {"-1", "1"}:
+            return _matrix(column, column.numbers()[:, None], [column.name], rules.kind, rules)
+        firsts = {name: row for row, name in enumerate(distinct.cells) if name[:1] != "["}
+        refuse_compounds(firsts, distinct.where)
+        warn_of_compounds(firsts, lambda name: distinct.where(firsts[name]))
         return _lists(column, rules)
     if rules.kind == "regression" or (rules.kind is None and column.name in column.table.float_columns):
         return _matrix(column, _quantities(column)[:, None], [column.name], "regression", rules)
@@ -55,7 +59,10 @@ def _single(column: Column, rules: TargetRules) -> Labels:
         codes, distinct = column.with_written_lists().distinct()
         return _of_numbers(column, codes, distinct, parse_vectors(distinct.cells, distinct.where), rules)
     codes, distinct = column.distinct()
-    as_names = partial(parse_names, codes, distinct.cells.tolist(), distinct.where, rules)
+
+    def as_names(why: DataError | None = None) -> Labels:
+        return parse_names(codes, distinct.cells.tolist(), distinct.where, rules, why)
+
     if rules.kind == "class":
         return as_names()
     # Unless gaps are usual, "nan" is a word like any other.
@@ -116,6 +123,15 @@ def _quantities(column: Column) -> np.ndarray:
 def _matrix(column: Column, values: np.ndarray, names: list[str], kind: str | None, rules: TargetRules) -> Labels:
     with np.errstate(over="ignore"):
         matrix = values.astype(np.float32)
+    if kind != "regression" and not rules.settles_doubts and (matrix == -1).any() and (np.abs(matrix) == 1).all():
+        if kind == "multilabel":
+            matrix = np.maximum(matrix, 0)
+        else:
+            message = (
+                f"{column.table.path}: the targets are all -1 or 1, and are taken as quantities. For flags, pass "
+                'Manifest(..., target_kind="multilabel").'
+            )
+            warnings.warn(message, FastloadWarning, stacklevel=2)
     kind = kind or kind_of(matrix)
     gaps = np.isnan(matrix)
     problems = {
@@ -182,7 +198,7 @@ def _lists(column: Column, rules: TargetRules) -> Labels:
     numeric = all(map(NUMERAL.fullmatch, names))
     integers = all(map(INTEGER.fullmatch, names))
     could_be_vectors = integers and width > 1 and not uneven.any()
-    are_flags = could_be_vectors and set(names) <= {"0", "1"}
+    are_flags = could_be_vectors and (set(names) <= {"0", "1"} or (set(names) == {"-1", "1"} and kind == "multilabel"))
     if kind == "regression" or are_flags or (numeric and not integers):
         if uneven.any():
             raise refuse(uneven, f"has fewer than the {width} numbers of other rows")

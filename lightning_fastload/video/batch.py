@@ -23,3 +23,5 @@ class VideoBatch(Batch):
     frame_indices: Tensor
     """int64 (N, T) numbers of the frames within their videos, in the order of display and counted from 0."""
     paths: list[str] = field(default_factory=list, init=False)
+    fields: dict[str, list[Any]] = field(default_factory=dict, init=False)
+    """For each name in the DataModule's `fields`, one value per row."""

@@ -26,8 +26,8 @@ class VideoDataModule(VisionDataModule):
     Recipes, splits, classes, skipping and sampling are as for images.
 
     Args:
-        source: A folder, a manifest or tar shards, local or by URL; or a mapping from "train", "val", "test" and
-            "predict" to one each.
+        source: A folder, zip file, manifest, tar shards or Parquet files, local or by URL; a `datasets.Dataset`; or a
+            mapping from "train", "val", "test" and "predict" to one each.
         backend: "cpu", "dali-cpu", "dali-gpu" or "auto". It changes speed, not the experiment.
         batch_size: Clips per step on each rank.
         frames: Frames per clip. A video that is too short repeats its last frame.
@@ -59,6 +59,10 @@ class VideoDataModule(VisionDataModule):
         self.stride = check_int("stride", stride, 1)
         self.eval_clips = check_int("eval_clips", eval_clips, 1)
         self._probes: dict[Files, Probed] = {}
+
+    def teardown(self, stage: str | None = None) -> None:
+        self._probes = {}  # The next run may find other videos under the same names.
+        super().teardown(stage)
 
     @property
     def views_per_sample(self) -> int:

@@ -4,6 +4,7 @@ A cache entry serves all splits below one folder. It has, per video, a `name` th
 `stamp`, and its packed timeline in `data` and `offsets`.
 """
 
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from time import monotonic
@@ -34,7 +35,9 @@ _Records = dict[int, tuple[int, bytes]]
 def probe_split(files: Files, settings: Settings) -> Probed:
     """Probes only what is new or has changed. A failure is not cached, because its cause may pass."""
     paths = [files.path(video) for video in range(len(files))]
-    identities = list(zip(map(stamp_of, paths), _stamps(files), strict=True))
+    pins = _of_each(files, files.pin)
+    stamps = pins if files.is_remote else _of_each(files, files.stamp)
+    identities = list(zip(map(stamp_of, paths), stamps, strict=True))
     unreadable: dict[int, str] = {}
 
     def outdated(records: _Records) -> list[int]:
@@ -54,13 +57,13 @@ def probe_split(files: Files, settings: Settings) -> Probed:
     cache = IndexCache("video", FORMAT_VERSION, shared_folder(paths))
     records = _unpack(cache.get(lambda entry: not outdated(_unpack(entry)), build))
     timelines = Timelines.of([records.get(name, (UNKNOWN, b""))[1] for name, _ in identities])
-    return Probed(timelines, timelines.readable(), unreadable)
+    return Probed(timelines, timelines.readable(), unreadable, np.array(pins, np.int64))
 
 
-def _stamps(files: Files) -> list[int]:
+def _of_each(files: Files, ask: Callable[[int], int]) -> list[int]:
     def stamp(video: int) -> int:
         try:
-            return files.stamp(video)
+            return ask(video)
         except BadFileError:
             return UNKNOWN
 

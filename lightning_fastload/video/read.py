@@ -1,6 +1,7 @@
 """The read stage of every video backend: choose frames and geometries, and open the files."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import partial
 from itertools import groupby
 from typing import NamedTuple
@@ -10,6 +11,7 @@ from numpy.typing import NDArray
 
 from lightning_fastload.core.errors import BadFileError
 from lightning_fastload.core.keys import Keys
+from lightning_fastload.sources.storage.base import ChangedError
 from lightning_fastload.video.decoding.timeline import Timeline
 from lightning_fastload.video.decoding.track import Track, open_track
 from lightning_fastload.video.task import VideoTask
@@ -49,7 +51,7 @@ def read_clips(task: VideoTask, rows: Rows, render: Render, rejected: Mapping[in
             raise BadFileError(path, reason)
         timeline = Timeline.unpack(task.probed.timelines.record(video))
         frames, cues, geometries = _draw(task, path, timeline, planned.ids[positions], planned.keys[positions])
-        with open_track(task.split.files, video, timeline.traits) as track:
+        with _as_probed(task, video), open_track(task.split.files, video, timeline.traits) as track:
             job.lap("read")
             render(len(info), Excerpt(track, timeline, frames, cues, geometries))
         frame_indices.extend(frames.tolist())
@@ -65,6 +67,16 @@ def read_clips(task: VideoTask, rows: Rows, render: Render, rejected: Mapping[in
             info.skipped += _unreadable_beside(task, video)
         rows.fill(positions[0], video, partial(load, positions), len(positions))
     rows.close()
+
+
+@contextmanager
+def _as_probed(task: VideoTask, video: int) -> Iterator[None]:
+    """With the timeline of another file, a video would give wrong frames or pass for corrupt."""
+    try:
+        yield
+    finally:
+        if task.split.files.has_changed(video, int(task.probed.pins[video])):
+            raise ChangedError(task.split.files.path(video))
 
 
 def _draw(

@@ -18,6 +18,8 @@ class Probed(NamedTuple):
     readable: NDArray[np.int64]
     unreadable: dict[int, str]
     """The reason, by video."""
+    pins: NDArray[np.int64]
+    """Of the files as they were probed."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

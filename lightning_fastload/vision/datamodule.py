@@ -13,11 +13,15 @@ import torch
 from lightning_fastload.core import registry
 from lightning_fastload.core.checks import check_choice, check_flag, check_number
 from lightning_fastload.core.errors import ConfigError, DataError
+from lightning_fastload.core.orders import Order
 from lightning_fastload.runtime.lightning.sampling import SamplingDataModule, checked_weights
 from lightning_fastload.runtime.skips import SkipLedger
 from lightning_fastload.sources.catalog import UNLABELLED
-from lightning_fastload.sources.lazy_catalog import LazyCatalog
+from lightning_fastload.sources.fields import check_fields
+from lightning_fastload.sources.lazy_catalog import LazyCatalog, Reading
 from lightning_fastload.sources.manifest import Manifest
+from lightning_fastload.sources.open import check_val_groups
+from lightning_fastload.sources.storage.signed import holds_signature
 from lightning_fastload.vision.describe import described, names_of
 from lightning_fastload.vision.geometry import Size
 from lightning_fastload.vision.recipes.image_recipe import ImageRecipe
@@ -31,6 +35,7 @@ if TYPE_CHECKING:
 
 # Not os.PathLike, for which LightningCLI would turn any mapping or list into its text.
 Source = str | Path | Manifest | list[str]
+Classes = list[str] | str | Path | Sequence[str]
 # LightningCLI passes a bare dict or list on as it is written, and we build the transforms that it names.
 Recipe = ImageRecipe | dict | list | Callable[..., Any]
 
@@ -42,22 +47,25 @@ class VisionDataModule(SamplingDataModule):
     """Files from class folders, manifests or tar shards, whose pixels go through a recipe.
 
     Args:
-        source: A folder, a manifest or tar shards, local or by URL; or a mapping from "train", "val", "test" and
-            "predict" to one each.
+        source: A folder, zip file, manifest, tar shards or Parquet files, local or by URL; a `datasets.Dataset`; or a
+            mapping from "train", "val", "test" and "predict" to one each.
         recipe: Crop, augmentation and normalisation: an `ImageRecipe`, a mapping of its options, a torchvision
             `Compose`, or a list of these for several views. By default `ImageRecipe()`.
         eval_recipe: The same for validation, test and prediction. By default `recipe` without what is random in it.
         exif: Whether pictures are turned upright as their metadata says.
         val_split: The share of each class that is held out for validation, if the source has no such split.
-        classes: The class names in index order. By default sorted, as torchvision does it.
+        classes: The class names in index order, or a file of them. By default as the source states, or else sorted.
         on_error: "raise" stops at an unreadable file. "skip" replaces it in training and leaves it out of evaluation.
         max_skip_fraction: The share of a pass that may be skipped before the run stops. By default 5%, or 10 files.
         sample_weights: "balanced", or one weight per training sample. Each epoch then draws with replacement.
         repeats: Repeated augmentation: each drawn training sample is used this often. The epoch keeps its length.
+        fields: Further columns or members of shards, which arrive as `batch.fields[name]`.
+        val_groups: "folder" or a column. `val_split` keeps the samples that have the same on one side.
     """
 
     sample_column = "path"
     option_libraries = ("torchvision.transforms.v2", "torchvision.transforms", "torchvision.tv_tensors")
+    shuffles = ("shards",)
     suffixes: ClassVar[Collection[str]]
     """Of the files that are samples."""
     recipe_hint: ClassVar[str] = ""
@@ -72,11 +80,13 @@ class VisionDataModule(SamplingDataModule):
         eval_recipe: Recipe | None = None,
         exif: bool = True,
         val_split: float | None = None,
-        classes: Sequence[str] | None = None,
+        classes: Classes | None = None,
         on_error: Literal["raise", "skip"] = "raise",
         max_skip_fraction: float | None = None,
         sample_weights: Literal["balanced"] | Sequence[float] | np.ndarray | None = None,
         repeats: int = 1,
+        fields: list[str] | None = None,
+        val_groups: str | None = None,
         **options: Any,
     ) -> None:
         super().__init__(sample_weights=sample_weights, repeats=repeats, **options)
@@ -95,7 +105,16 @@ class VisionDataModule(SamplingDataModule):
         self.max_skip_fraction = max_skip_fraction
         if isinstance(sample_weights, str):
             check_choice("sample_weights, unless it is an array,", sample_weights, ("balanced",))
-        self._index = LazyCatalog(source, self.suffixes, classes, self.val_split, self._count_as_setup)
+        self.fields, self.val_groups = check_fields(fields), val_groups
+        check_val_groups(val_groups, self.val_split)
+        self._reading("train")
+        self._index = LazyCatalog(
+            source, self.suffixes, classes, self.val_split, self._count_as_setup, val_groups, self.fields
+        )
+
+    def teardown(self, stage: str | None = None) -> None:
+        self._index.thaw()
+        super().teardown(stage)
 
     @property
     def classes(self) -> list[str]:
@@ -201,7 +220,7 @@ class VisionDataModule(SamplingDataModule):
         return self._index.catalog.splits.keys()
 
     def make_task(self, split: str) -> VisionTask:
-        samples, training = self._index.catalog.splits[split], split == "train"
+        samples, training = self._index.split(split, self._reading(split)), split == "train"
         views, skips = self.views_of(split), self.on_error == "skip"
         for mix in (part for steps in views.steps for part in steps.parts if isinstance(part, Mix)):
             if samples.targets.ndim == 1 and (samples.targets == UNLABELLED).any():
@@ -220,6 +239,21 @@ class VisionDataModule(SamplingDataModule):
             lists_views=views.listed,
             exif=self.turns_upright,
         )
+
+    def shuffled_order(self, split: str, size: int) -> Order:
+        return (self.shuffle == "shards" and self._index.shard_order(split)) or super().shuffled_order(split, size)
+
+    def _stored(self, name: str, value: Any) -> Any:
+        stored = super()._stored(name, value)
+        return {"not_stored": "a signed URL"} if holds_signature(stored) else stored
+
+    def _reading(self, split: str) -> Reading:
+        is_drawn = split == "train" and (self.sample_weights is not None or self.own_sampler(split) is not None)
+        if self.shuffle != "shards":
+            return "random" if is_drawn or self.shuffles_split(split) else "plain"
+        if is_drawn:
+            raise ConfigError('shuffle="shards" is an order of its own, and goes with no sample_weights or sampler.')
+        return "shards" if split == "train" else "stream"
 
     def makes_own_batches(self) -> bool:
         return not any(steps.foreign for views in self._given_views() for steps in views.steps)

@@ -24,6 +24,7 @@ class BatchInfo:
         self.paths: list[str] = []
         self.columns: dict[str, list[Any]] = {}
         """Further fields of the batch, with whole numbers for each row."""
+        self.fields: dict[str, list[Any]] = {}
         self.skipped: list[BadFileError] = []
         self.warning: str | None = None
 
@@ -62,6 +63,9 @@ class Rows:
 
     def close(self) -> None:
         self.job.working_on(NO_SAMPLE)
+        if self._task.split.fields:
+            self.info.fields = self._task.split.fields_of(self.info.ids)
+            self.job.lap("read")
         if not self.info.ids:
             raise DataError(
                 f"No {self._task.noun} of evaluation batch {self.planned.step} is readable, and a batch cannot be "

@@ -8,6 +8,7 @@ import pytest
 from lightning_fastload.sources import listing
 from lightning_fastload.sources.storage import remote
 from tests.sources.s3_server import Server
+from tests.sources.web_server import WebServer
 
 
 @pytest.fixture(autouse=True)
@@ -75,3 +76,59 @@ def s3(server, monkeypatch):
     server.fault, server.bucket = lambda request: None, next(server.buckets)
     server.client.create_bucket(Bucket=server.bucket)
     return server
+
+
+@pytest.fixture
+def web(monkeypatch):
+    """Also the Hub and GCS, as far as this process can tell. It can reach nothing else."""
+    import fsspec
+    from huggingface_hub import constants
+
+    for name in list(os.environ):
+        if name.lower().endswith("_proxy"):
+            monkeypatch.delenv(name)
+    server = WebServer()
+    monkeypatch.setattr(remote, "FIRST_PAUSE_S", 0.001)
+    monkeypatch.setitem(fsspec.config.conf, "hf", {"endpoint": server.url, "token": False})
+    template = constants.HUGGINGFACE_CO_URL_TEMPLATE.replace(constants.ENDPOINT, server.url)
+    monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
+    monkeypatch.setattr(constants, "ENDPOINT", server.url)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY", True)
+    strays = confine_sockets(monkeypatch, server.server_address)
+    thread = threading.Thread(target=server.serve_forever, args=[0.01])
+    thread.start()
+    yield server
+    server.closing.set()
+    server.shutdown()
+    thread.join()
+    server.server_close()
+    assert not strays
+
+
+@pytest.fixture
+def gcs(web, monkeypatch):
+    import fsspec
+
+    # Its default class would ask Google over gRPC, and its default credentials a metadata server.
+    monkeypatch.setenv("GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT", "false")
+    from gcsfs.core import GCSFileSystem
+
+    fsspec.register_implementation("gs", GCSFileSystem, clobber=True)
+    for protocol in ("gs", "gcs"):
+        monkeypatch.setitem(fsspec.config.conf, protocol, {"token": "anon", "endpoint_url": web.url, "project": "p"})
+    return web
+
+
+@pytest.fixture
+def datasets(monkeypatch, tmp_path_factory):
+    """The library, kept off the network and out of the user's home."""
+    import datasets
+
+    monkeypatch.setattr(datasets.config, "HF_UPDATE_DOWNLOAD_COUNTS", False)
+    monkeypatch.setattr(datasets.config, "HF_HUB_OFFLINE", True)
+    monkeypatch.setattr(datasets.config, "HF_DATASETS_CACHE", tmp_path_factory.mktemp("datasets"))
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY", True)
+    datasets.disable_progress_bars()
+    strays = confine_sockets(monkeypatch, None)
+    yield datasets
+    assert not strays

@@ -5,12 +5,18 @@ import os
 import subprocess
 import sys
 import tarfile
+import zipfile
 from pathlib import Path
+
+import pytest
+from PIL import Image
 
 from lightning_fastload.sources.open import open_catalog
 
 SUFFIXES = (".jpg", ".jpeg", ".png")
 PROJECT = Path(__file__).parents[2]
+
+no_warnings = pytest.mark.filterwarnings("error::lightning_fastload.core.errors.FastloadWarning")
 
 
 def catalog_of(source, **options):
@@ -39,8 +45,9 @@ def tar_bytes(members, format=tarfile.PAX_FORMAT):
             info = tarfile.TarInfo(name)
             if isinstance(content, tuple):
                 (info.type, info.linkname), content = content, ""
-            info.size = len(content.encode())
-            archive.addfile(info, io.BytesIO(content.encode()))
+            content = content.encode() if isinstance(content, str) else content
+            info.size = len(content)
+            archive.addfile(info, io.BytesIO(content))
     return buffer.getvalue()
 
 
@@ -48,6 +55,45 @@ def shard_bytes(**labels):
     """A shard with one sample per keyword."""
     pairs = [((f"{key}.cls", str(label)), (f"{key}.jpg", key)) for key, label in labels.items()]
     return tar_bytes(dict(member for pair in pairs for member in pair))
+
+
+def zip_bytes(members, compression=zipfile.ZIP_STORED):
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w", compression) as archive:
+        for name, content in members.items():
+            archive.writestr(name, content)
+    return buffer.getvalue()
+
+
+def parquet_bytes(contents, columns=None, features=None, **options):
+    """As `datasets` lays it out, with a column "image"."""
+    import json
+
+    import pyarrow as pa
+    import pyarrow.parquet
+
+    images = [{"bytes": each.encode() if isinstance(each, str) else each, "path": None} for each in contents]
+    kind = pa.struct({"bytes": pa.binary(), "path": pa.string()})
+    metadata = features and {"huggingface": json.dumps({"info": {"features": features}})}
+    table = pa.table({"image": pa.array(images, kind), **(columns or {})}, metadata=metadata)
+    pyarrow.parquet.write_table(table, buffer := io.BytesIO(), **options)
+    return buffer.getvalue()
+
+
+def put(root, files):
+    for name, content in files.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_bytes(content.encode() if isinstance(content, str) else content)
+    return root
+
+
+def picture(grey, format="PNG"):
+    Image.new("RGB", (8, 8), (grey,) * 3).save(buffer := io.BytesIO(), format)
+    return buffer.getvalue()
+
+
+def fields_of(catalog, split="train"):
+    return catalog.splits[split].fields_of(range(len(catalog.splits[split])))
 
 
 def start_python(code, *arguments):

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from lightning_fastload.core.errors import BadFileError, ConfigError, DataError, FastloadWarning
-from lightning_fastload.sources.holdout import hold_out
+from lightning_fastload.sources.labelling.holdout import hold_out
 from lightning_fastload.sources.storage import base as storage
 from tests.sources.helpers import catalog_of, make_files, samples
 

@@ -62,14 +62,14 @@ def test_times_that_prove_nothing_are_not_trusted(tree, settled, scans, monkeypa
     assert {"a", "b", "deep"} <= set(scans)
 
 
-@pytest.mark.parametrize("fault", ["empty", "truncated", "flipped", "older"])
+@pytest.mark.parametrize("fault", ["empty", "truncated", "flipped", "newer"])
 def test_a_bad_cache_file_is_rebuilt(tree, settled, scans, cache, monkeypatch, fault):
     with monkeypatch.context() as patch:
-        patch.setattr(index_cache, "FORMAT_VERSION", index_cache.FORMAT_VERSION - (fault == "older"))
+        patch.setattr(index_cache, "FORMAT_VERSION", index_cache.FORMAT_VERSION + (fault == "newer"))
         names_in(tree)
     (path,) = cache.rglob("*.index")
     content = path.read_bytes()
-    damaged = {"empty": b"", "truncated": content[:-9], "flipped": content.replace(b"a/03", b"a/99"), "older": content}
+    damaged = {"empty": b"", "truncated": content[:-9], "flipped": content.replace(b"a/03", b"a/99"), "newer": content}
     path.write_bytes(damaged[fault])
     for reads_folders in (True, False):
         scans.clear()
@@ -105,16 +105,16 @@ def test_a_cache_within_the_dataset_is_refused(tree, monkeypatch):
 RANK = """
 import sys
 from lightning_fastload.sources import listing, open
-from lightning_fastload.sources.formats import manifest
+from lightning_fastload.sources.formats.manifests import format as manifest
 from lightning_fastload.cache import indexes as index_cache
 from lightning_fastload.cache.folder import CacheFolder
 listing.SETTLING_S, listing._UNRELIABLE_FILE_SYSTEMS, manifest.SMALLEST_CACHED_BYTES = -60, (), 0
 exec(sys.argv[2])
-get, lock = index_cache.IndexCache.get, CacheFolder._turn_to_build
+get, lock = index_cache.IndexCache.get, CacheFolder.turn_to_build
 def held(build):
     return lambda outdated: (print("builds", flush=True), sys.stdin.read(), build(outdated))[-1]
 index_cache.IndexCache.get = lambda self, is_current, build: get(self, is_current, held(build))
-CacheFolder._turn_to_build = lambda *given: (print("asks", flush=True), lock(*given))[-1]
+CacheFolder.turn_to_build = lambda *given: (print("asks", flush=True), lock(*given))[-1]
 print(len(open.open_catalog(sys.argv[1], suffixes=[".jpg"]).splits["train"]))
 """
 

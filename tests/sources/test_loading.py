@@ -5,15 +5,9 @@ import tarfile
 
 import pytest
 import torch
-from PIL import Image
 
 from lightning_fastload import ImageDataModule, ImageRecipe
-
-
-def picture(grey):
-    buffer = io.BytesIO()
-    Image.new("RGB", (8, 8), (grey,) * 3).save(buffer, "PNG")
-    return buffer.getvalue()
+from tests.sources.helpers import picture
 
 
 def everything_about(root):

@@ -9,8 +9,8 @@ import pytest
 
 from lightning_fastload import Manifest
 from lightning_fastload.core.errors import ConfigError, DataError, FastloadWarning
-from lightning_fastload.sources.formats import manifest as manifest_format
-from lightning_fastload.sources.formats import manifest_rows
+from lightning_fastload.sources.formats.manifests import format as manifest_format
+from lightning_fastload.sources.formats.manifests import rows as manifest_rows
 from tests.sources.helpers import catalog_of, make_files, output_of, samples, start_python
 
 pytestmark = pytest.mark.filterwarnings("error::lightning_fastload.core.errors.FastloadWarning")
@@ -251,8 +251,6 @@ def test_a_column_of_flags_is_pointed_out_and_can_split(labelled):
 def test_what_is_no_list_of_samples_is_named(write):
     with pytest.raises(DataError, match=r"line 1: 'b.heic 3' is not a path that ends in"):
         catalog_of(write(f"b.heic 3\n{C} 1\n", "m.txt"))
-    with pytest.raises(DataError, match="holds the files themselves in its column 'image'"):
-        catalog_of(write(pd.DataFrame({"image": [{"bytes": b"pixels", "path": C}]}).to_parquet(), "m.parquet"))
 
 
 def test_val_split_of_other_targets(root):

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from lightning_fastload.cache.indexes import Entry, IndexCache
 from lightning_fastload.core.errors import DataError, FastloadError
-from lightning_fastload.sources.formats.tar_index import index_tar
+from lightning_fastload.sources.formats.tar_samples import Wanted, index_tar
 from lightning_fastload.sources.storage import LOCAL
 from lightning_fastload.sources.table_file import read_table
 from lightning_fastload.tables import delimited
@@ -44,7 +44,8 @@ ARCHIVES = [
 
 def places_in(tmp_path, archive):
     (tmp_path / "a.tar").write_bytes(archive)
-    return index_tar(LOCAL, str(tmp_path / "a.tar"), len(archive), SUFFIXES).arrays["places"][:, 1:].tolist()
+    path, wanted = str(tmp_path / "a.tar"), Wanted(SUFFIXES, None, None, ())
+    return index_tar(LOCAL, path, LOCAL.stat(path), wanted).arrays["places"][:, 1:].tolist()
 
 
 @seeded
@@ -128,7 +129,7 @@ def test_the_fast_and_the_careful_reader_agree(tmp_path, content, text):
     (tmp_path / "t.csv").write_bytes(content)
     fast = outcome()
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(delimited, "_read_regular", lambda *_: None)
+        patch.setattr(delimited, "_read_regular", lambda *_, **__: None)
         assert outcome() == fast
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from lightning_fastload.core.errors import BadFileError, ConfigError, DataError, FastloadWarning
 from lightning_fastload.sources.formats import shards
-from lightning_fastload.sources.formats.shards import expand_braces
+from lightning_fastload.sources.formats.containers import expand_braces
 from tests.sources.helpers import catalog_of, make_files, output_of, samples, shard_bytes, start_python, tar_bytes
 
 pytestmark = pytest.mark.filterwarnings("error::lightning_fastload.core.errors.FastloadWarning")
@@ -103,7 +103,8 @@ GOOD = shard_bytes(a=0, b=1)
         ({"a.jpg": "", "a.cls": "0", "b.cls": "1"}, "sample b .* has a label, but no file"),
         ({"a.jpg": "", "a.png": "", "a.cls": "0"}, "several files to choose from"),
         ({"a.jpg": "", "a.json": "{"}, "Cannot read a label from .*a.json"),
-        ({"a.jpg": "", "a.json": '{"label": [1, 2]}'}, "must be one class name or integer"),
+        ({"a.jpg": "", "a.json": '{"label": [1, 2]}'}, "could be 2 classes or 2 quantities"),
+        ({"a.jpg": "", "a.json": '{"label": {"id": 1}}'}, "is no name, number or list"),
         ({"a.jpg": "", "a.cls": "0" * (2 << 20)}, "the limit for a label"),
         ({"a.jpg": (tarfile.SYMTYPE, "/elsewhere/a.jpg")}, "--dereference"),
     ],

@@ -8,7 +8,7 @@ import pytest
 
 from lightning_fastload import Manifest
 from lightning_fastload.cache.indexes import Entry, IndexCache
-from lightning_fastload.sources.formats import manifest
+from lightning_fastload.sources.formats.manifests import format as manifest
 from tests.sources.helpers import SUFFIXES, catalog_of, make_files, samples, shard_bytes
 
 STORED = Path(__file__).parent / "stored" / "v1"

@@ -171,3 +171,19 @@ def test_the_size_limit_also_holds_after_decompression(read, monkeypatch):
     for content in (b"1,2\n" * 500, gzip.compress(b"1,2\n" * 500)):
         with pytest.raises(DataError, match="more than 1,000 bytes"):
             read(content)
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        ["ann,bob", "bob,u", "u,v", "v,ann"],
+        ["a,b", "c,d", "e,f", "u,v", "g,h"],
+        ["1,x", "2,y", "u,v", "3,z"],
+        ["1,u", "2,v", "3,u"],
+        ["u,ann", "ann,u", "bob,ann"],
+    ],
+)
+def test_rows_with_the_names_of_columns_stay_data(read, rows):
+    assert read("\n".join(rows), expected=("u", "v"), header=None if rows[0] != "a,b" else False).frame.shape[0] == len(
+        rows
+    )

@@ -1,5 +1,12 @@
 """The base of image backends."""
 
+from contextlib import suppress
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from lightning_fastload.core.orders import Ids
 from lightning_fastload.image.batch import ImageBatch
 from lightning_fastload.image.task import ImageTask
 from lightning_fastload.vision.backends.base import VisionBackend
@@ -9,3 +16,15 @@ class ImageBackend(VisionBackend[ImageTask]):
     """Its pixels are indexed as (N, H, W, 3)."""
 
     batch_type = ImageBatch
+
+    def files_to_read(self, ids: Ids) -> Ids:
+        if self.task.cache is not None and not self.task.split.fields:
+            with suppress(OSError):
+                return ids[~np.array(self._cached.has(ids.tolist()))]
+        return ids
+
+    @cached_property
+    def _cached(self) -> Any:
+        from lightning_fastload.image.cache.reader import CachedImages  # It needs POSIX file locks.
+
+        return self.task.cache and CachedImages(self.task, self.task.cache, self.task.tones).store

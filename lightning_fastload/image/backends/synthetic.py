@@ -46,6 +46,7 @@ class SyntheticBackend(Backend[ImageTask]):
                 self._batch = map_movable(self._original, torch.clone)
         batch = map_movable(self._batch, lambda tensor: tensor[:size])
         batch.paths = self._batch.paths[:size]
+        batch.fields = {name: values[:size] for name, values in self._batch.fields.items()}
         return batch
 
     def _real_batch(self, planned: PlannedBatch) -> ImageBatch:
@@ -55,4 +56,5 @@ class SyntheticBackend(Backend[ImageTask]):
         batch = real.finish(map_movable(loaded, lambda tensor: tensor.to(self.settings.device)), planned)
         batch = map_movable(batch, lambda tensor: tensor[rows])
         batch.paths = [batch.paths[row] for row in rows.tolist()]
+        batch.fields = {name: [values[row] for row in rows.tolist()] for name, values in batch.fields.items()}
         return batch

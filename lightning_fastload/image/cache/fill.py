@@ -9,6 +9,7 @@ from tqdm import tqdm
 from lightning_fastload.core.errors import BadFileError
 from lightning_fastload.core.plan import PlannedBatch
 from lightning_fastload.image.cache.options import ImageCache
+from lightning_fastload.image.decoding.tones import Tones
 from lightning_fastload.runtime.executors.once import produce_all
 from lightning_fastload.runtime.host.limits import usable_cores
 from lightning_fastload.runtime.job import Job
@@ -25,38 +26,40 @@ class Filling(NamedTuple):
     cached: int
     bad: list[BadFileError]
     warning: str | None
-    """Why the cache took no more."""
+    """Why the cache took no more, or a doubt about the pixels."""
 
 
 class _Filler:
-    def __init__(self, task: VisionTask, cache: ImageCache) -> None:
+    def __init__(self, task: VisionTask, cache: ImageCache, tones: Tones | None = None) -> None:
         from lightning_fastload.image.cache.reader import CachedImages  # It needs POSIX file locks.
 
-        self.images = CachedImages(task, cache)
+        self.images = CachedImages(task, cache, tones)
 
     def describe(self, sample_id: int) -> str:
         return self.images.files.path(sample_id)
 
-    def produce(self, planned: PlannedBatch, job: Job) -> tuple[list[BadFileError], str | None]:
+    def produce(self, planned: PlannedBatch, job: Job) -> tuple[list[BadFileError], str | None, bool]:
         images = self.images.fetch(planned.ids.tolist(), job)
-        return [BadFileError(*each.args) for each in images if isinstance(each, BadFileError)], self.images.warning
+        bad = [BadFileError(*each.args) for each in images if isinstance(each, BadFileError)]
+        return bad, self.images.warning, self.images.store.trouble is not None
 
 
 def fill_caches(
-    tasks: Mapping[str, VisionTask], cache: ImageCache, workers: int | None, progress: bool
+    tasks: Mapping[str, VisionTask], cache: ImageCache, workers: int | None, progress: bool, tones: Tones
 ) -> dict[str, Filling]:
     settings = Settings.for_host(usable_cores() if workers is None else workers)
     total = sum(map(len, tasks.values()))
     with closing(settings), tqdm(total=total, unit="file", leave=False, disable=not progress) as bar:
-        return {split: _fill(_Filler(task, cache), len(task), settings, bar) for split, task in tasks.items()}
+        return {split: _fill(_Filler(task, cache, tones), len(task), settings, bar) for split, task in tasks.items()}
 
 
 def _fill(filler: _Filler, samples: int, settings: Settings, bar: tqdm) -> Filling:
     bad, warning = [], None
     with closing(produce_all(filler, samples, _FILES_PER_JOB, settings)) as results:
-        for planned, (errors, warning), _ in results:
+        for planned, (errors, said, is_full), _ in results:
+            warning = said or warning
             bar.update(len(planned))
             bad += errors
-            if warning is not None:
+            if is_full:
                 break
     return Filling(samples, filler.images.store.count(), bad, warning)

@@ -12,6 +12,7 @@ from lightning_fastload.core.errors import BadFileError, ConfigError
 from lightning_fastload.image.cache.formats import format_for
 from lightning_fastload.image.cache.options import ImageCache
 from lightning_fastload.image.decoding.encoded import EncodedImage
+from lightning_fastload.image.decoding.tones import Tones
 from lightning_fastload.image.originals import Originals
 from lightning_fastload.runtime.job import Job
 from lightning_fastload.sources.files import CONCURRENT_READS
@@ -21,11 +22,14 @@ from lightning_fastload.vision.task import VisionTask
 class CachedImages(Originals):
     """A miss is stored and then served like a hit, so pixels never depend on what the cache holds."""
 
-    def __init__(self, task: VisionTask, cache: ImageCache) -> None:
-        super().__init__(task.split.files, task.exif)
+    def __init__(self, task: VisionTask, cache: ImageCache, tones: Tones | None = None) -> None:
+        super().__init__(task.split.files, task.exif, tones)
         self.are_cropped = not task.training
         self._format = format_for(cache, task)
-        identity = ascii((self._format.settings, task.split.fingerprint, self.files.path(0)))
+        self._keeps_files = task.training and cache.format != "raw"
+        identity = ascii(
+            (self._format.settings, task.split.fingerprint, self.files.path(0), *self.tones.settings.items())
+        )
         name = f"{cache.format if task.training else 'crops'}-{hashlib.sha256(identity.encode()).hexdigest()[:20]}"
         budget = None if cache.max_gb is None else round(cache.max_gb * 1e9)
         self.store = Store(CacheFolder(cache.folder, budget), name, len(task))
@@ -39,7 +43,7 @@ class CachedImages(Originals):
     @property
     def warning(self) -> str | None:
         if self.store.trouble is None:
-            return None
+            return super().warning
         return (
             f"The image cache in {self.store.folder.path} takes no more, because {self.store.trouble}. What it lacks "
             "is read from the source. `fastload cache --clear` frees it of other data."
@@ -56,7 +60,7 @@ class CachedImages(Originals):
         originals = super().fetch([lookup.index for lookup in lookups if lookup.payload is None], job)
         for path, lookup in zip(paths, lookups, strict=True):
             if lookup.payload is not None:
-                yield self._format.decode(path, lookup.payload)
+                yield self._decode(path, lookup.payload)
             else:
                 image = next(originals)
                 yield image if isinstance(image, BadFileError) else self._fill(lookup, image, job)
@@ -64,12 +68,16 @@ class CachedImages(Originals):
     def _fill(self, miss: Lookup, image: EncodedImage, job: Job) -> EncodedImage | BadFileError:
         job.lap("read")
         try:
-            payload = self._format.encode(image)
+            payload = self._format.encode(image.with_tones_applied() if self._keeps_files else image)
         except BadFileError as error:
             return error
         job.lap("decode")
         self.store.put(miss, payload)
-        return self._format.decode(image.path, payload)
+        return self._decode(image.path, payload)
+
+    def _decode(self, path: str, payload: bytes | memoryview) -> EncodedImage:
+        image = self._format.decode(path, payload)
+        return image if self.tones.settings or image.jpeg is not None else image._replace(tones=self.tones)
 
     def _stamps(self, ids: list[int], job: Job) -> list[int]:
         def stamp(sample_id: int) -> int:

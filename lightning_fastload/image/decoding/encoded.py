@@ -8,10 +8,11 @@ from functools import cache
 from typing import NamedTuple
 
 import numpy as np
-from PIL import Image, ImageFile, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
 
 from lightning_fastload.core.errors import BadFileError
 from lightning_fastload.image.decoding.jpeg.header import JpegHeader, Marks, exif_orientation, parse_jpeg_header
+from lightning_fastload.image.decoding.tones import Tones
 
 MOST_PIXELS = 500_000_000
 
@@ -45,9 +46,10 @@ class EncodedImage(NamedTuple):
     """Set if a cache has turned `data` into a marked file."""
     pixels: np.ndarray | None = None
     """A cache's (H, W, 3) pixels, in place of `data`."""
+    tones: Tones | None = None
 
     @classmethod
-    def inspect(cls, path: str, data: bytes, exif: bool = True) -> "EncodedImage":
+    def inspect(cls, path: str, data: bytes, exif: bool = True, tones: Tones | None = None) -> "EncodedImage":
         """Read the header, whatever the file's suffix. Raises `BadFileError`."""
         if not data:
             raise BadFileError(path, "the file is empty")
@@ -59,7 +61,8 @@ class EncodedImage(NamedTuple):
             size, orientation = (jpeg.width, jpeg.height), jpeg.orientation
         if size[0] * size[1] > MOST_PIXELS:
             raise BadFileError(path, f"it has {size[0]:,} x {size[1]:,} pixels, and the limit is {MOST_PIXELS:,}")
-        return cls(path, data, size, orientation if exif else 1, jpeg)
+        is_ordinary = tones is None or tones.value_range is None
+        return cls(path, data, size, orientation if exif else 1, jpeg if is_ordinary else None, tones=tones)
 
     @property
     def size(self) -> tuple[int, int]:
@@ -70,11 +73,21 @@ class EncodedImage(NamedTuple):
         """Decode to RGB. Raises `BadFileError`."""
         if self.pixels is not None:
             return Image.fromarray(self.pixels)
-        with _opened(self.path, self.data if self.marks is None else self.marks.unmark(self.data)) as image:
-            image.load()
+        data = self.data if self.marks is None else self.marks.unmark(self.data)
+        with _opened(self.path, data) as opened:
+            image = (self.tones or Tones()).decode(self.path, opened, lambda: _open(data))
             if image.size != self.stored_size:
                 raise ValueError(f"its header says {self.stored_size}, but it decodes to {image.size}")
-            return _to_rgb(image)
+            return image
+
+    def with_tones_applied(self) -> "EncodedImage":
+        """For a cache that keeps files: one that gives the same pixels without `tones`."""
+        if self.tones is None or not self.tones.settings or self.jpeg is not None:
+            return self
+        exif, file = Image.Exif(), io.BytesIO()
+        exif[ExifTags.Base.Orientation] = self.orientation
+        Image.fromarray(self.stored_array()).save(file, "PNG", compress_level=1, exif=exif)
+        return self._replace(data=file.getvalue(), tones=None)
 
     def stored_array(self) -> np.ndarray:
         return np.asarray(self.stored_pixels()) if self.pixels is None else self.pixels
@@ -102,7 +115,7 @@ def _opened(path: str, data: bytes) -> Iterator[Image.Image]:
     try:
         with our_pixel_limit(), warnings.catch_warnings():
             warnings.simplefilter("ignore")  # They concern metadata that we do not use, and name no file.
-            yield Image.open(io.BytesIO(data), formats=_available_formats())
+            yield _open(data)
     except UnidentifiedImageError as error:
         raise BadFileError(path, "it is not an image, or of a kind that Pillow cannot read") from error
     except Image.DecompressionBombError as error:
@@ -115,19 +128,11 @@ def _opened(path: str, data: bytes) -> Iterator[Image.Image]:
         ImageFile.LOAD_TRUNCATED_IMAGES = lenient
 
 
+def _open(data: bytes) -> Image.Image:
+    return Image.open(io.BytesIO(data), formats=_available_formats())
+
+
 @cache
 def _available_formats() -> list[str]:
     Image.init()
     return [name for name in _FORMATS if name in Image.OPEN]
-
-
-def _to_rgb(image: Image.Image) -> Image.Image:
-    if image.mode.startswith("I"):
-        # Pillow's own conversion would clip 16-bit values at 255.
-        values = np.asarray(image).clip(0, 65535)
-        bytes_in_int32 = (image.format, image.mode) == ("TIFF", "I") and values.max() <= 255
-        image = Image.fromarray((values if bytes_in_int32 else values >> 8).astype(np.uint8))
-    elif image.mode == "F":
-        values = np.nan_to_num(np.asarray(image))
-        image = Image.fromarray((values * (255 if values.max() <= 1 else 1)).round().clip(0, 255).astype(np.uint8))
-    return image if image.mode == "RGB" else image.convert("RGB")

@@ -9,10 +9,14 @@ from lightning_fastload.sources.formats.base import SourceFormat
 
 # In the order of asking. A folder and a manifest come last, as they take any folder and nearly any file.
 _BUILT_IN = {
+    "datasets": f"{__name__}.hugging_face.dataset:DatasetFormat",
+    "parquet": f"{__name__}.hugging_face.parquet:ParquetFormat",
     "shards": f"{__name__}.shards:ShardsFormat",
     "folder": f"{__name__}.folder:FolderFormat",
-    "manifest": f"{__name__}.manifest:ManifestFormat",
+    "manifest": f"{__name__}.manifests.format:ManifestFormat",
 }
+TAKE_OPTIONS = ("datasets", "parquet", "shards", "folder")
+"""Those that read `Source.options`."""
 _ENTRIES = Entries("source_formats", "Source format", _BUILT_IN)
 
 

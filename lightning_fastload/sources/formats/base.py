@@ -13,11 +13,13 @@ Another package adds one with an entry point in the group `lightning_fastload.so
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
-from lightning_fastload.sources.files import Files, files_in
+from lightning_fastload.sources.containers.zip_index import resolve_within
+from lightning_fastload.sources.files import Files
+from lightning_fastload.sources.manifest import Manifest
 from lightning_fastload.sources.part import Part
 from lightning_fastload.sources.storage import LOCAL, Stat, resolve
 from lightning_fastload.sources.storage.paths import is_pattern
@@ -30,23 +32,42 @@ class Source:
     Attributes:
         given: As it was passed: a path, a URL or any object.
         path: The absolute path or the URL. "" for an object, such as a DataFrame.
-        storage: Where `path` lies.
+        storage: Where `path` lies. A zip file counts as a folder.
         suffixes: Those of the files that count as samples, in lower case, such as ".jpg".
         split: The split that it was passed as. None where its own layout decides.
         classes: The class names that the user gave, if any.
+        fields: The names of what is wanted beside each sample, as `Part.fields`.
+        options: The `Manifest` that it was passed in, or an empty one.
     """
 
     def __init__(
-        self, given: Any, suffixes: Collection[str], split: str | None = None, classes: list[str] | None = None
+        self,
+        given: Any,
+        suffixes: Collection[str],
+        split: str | None = None,
+        classes: list[str] | None = None,
+        fields: Sequence[str] = (),
+        options: Manifest | None = None,
     ) -> None:
         self.given, self.suffixes, self.split, self.classes = given, tuple(suffixes), split, classes
-        self.storage, self.path = resolve(given) if isinstance(given, str | os.PathLike) else (LOCAL, "")
+        self.fields, self.options = tuple(fields), options or Manifest("")
+        self.storage, self.path = resolve_within(given) if isinstance(given, str | os.PathLike) else (LOCAL, "")
+
+    @cached_property
+    def paths(self) -> list[str]:
+        """Of a list of paths or URLs. Empty for anything else."""
+        are_paths = isinstance(self.given, list | tuple) and all(
+            isinstance(one, str | os.PathLike) for one in self.given
+        )
+        return [resolve(one)[1] for one in self.given] if are_paths else []
 
     @cached_property
     def status(self) -> Stat | None:
         """None where nothing goes by this path. All formats share the one request that it takes."""
         # A server may answer a pattern of shards with a refusal instead of "not found".
-        if not self.path or (self.storage.is_remote and is_pattern(self.path) and self.path.endswith(".tar")):
+        if not self.path or (
+            self.storage.is_remote and is_pattern(self.path) and self.path.endswith((".tar", ".parquet"))
+        ):
             return None
         return self.storage.find(self.path)
 
@@ -61,7 +82,7 @@ class Source:
     def files(self, names: Iterable[str]) -> Files:
         """Whole files, by their paths from this folder, or from the folder of this file."""
         root = self.path if self.is_folder else os.path.dirname(self.path)
-        return files_in(self.storage, root, StringTable.of(names))
+        return self.storage.files(root, StringTable.of(names))
 
 
 class SourceFormat(ABC):

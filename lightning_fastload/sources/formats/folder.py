@@ -1,8 +1,10 @@
 """Folders of classes, and folders of splits."""
 
+import os
 import re
 import warnings
 from collections.abc import Collection
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -12,14 +14,25 @@ from lightning_fastload.core.errors import ConfigError, DataError, FastloadWarni
 from lightning_fastload.core.log import log
 from lightning_fastload.core.splits import split_named
 from lightning_fastload.core.targets import UNLABELLED
-from lightning_fastload.sources.files import Files, files_in
+from lightning_fastload.sources.containers.zip import ZipStorage
+from lightning_fastload.sources.fields import FileField
+from lightning_fastload.sources.files import Files
+from lightning_fastload.sources.formats import left_out
 from lightning_fastload.sources.formats.base import Source, SourceFormat
+from lightning_fastload.sources.formats.hugging_face.parquet import read_parquet
+from lightning_fastload.sources.formats.hugging_face.splits import hub_split
+from lightning_fastload.sources.formats.numbered_lists import has_numbered_lists, read_numbered_lists
 from lightning_fastload.sources.formats.shards import SHARD_SUFFIX, open_shards
-from lightning_fastload.sources.listing import Listing, list_files
+from lightning_fastload.sources.listing import METADATA_NAMES, Listing, list_files
 from lightning_fastload.sources.part import Part
 from lightning_fastload.sources.storage import Storage
 from lightning_fastload.sources.storage.paths import is_hidden, join
+from lightning_fastload.sources.storage.remote_files import RemoteFiles
+from lightning_fastload.sources.strings import StringTable
 from lightning_fastload.tables.labels import Labels
+
+_MOST_PREVIEWS = 15
+_PROBES = 20
 
 
 class FolderFormat(SourceFormat):
@@ -27,10 +40,37 @@ class FolderFormat(SourceFormat):
         return source.is_folder
 
     def read(self, source: Source) -> dict[str, Part]:
-        storage, suffixes = source.storage, source.suffixes
-        if source.split is None and (folders := _split_folders(storage, source.path, suffixes, source.classes)):
-            return {split: _open(storage, folder, split, suffixes)[split] for split, folder in folders.items()}
-        return _open(storage, source.path, source.split, suffixes)
+        storage, root = source.storage, _without_wrappers(source)
+        if has_numbered_lists(source, root):
+            return read_numbered_lists(source, root)
+        folders = {} if source.split else _split_folders(storage, root, source.suffixes, source.classes)
+        if not folders:
+            return _open(source, root, source.split, None)
+        # The Hub has more names for splits, and Parquet's own rules know them.
+        has_other_names = any(hub_split(name, []) and not split_named(name) for name in storage.subfolders(root))
+        if has_other_names and _parquet_files(storage, next(iter(folders.values()))):
+            return _open(source, root, None, None)
+        return {split: _open(source, folder, split, root)[split] for split, folder in folders.items()}
+
+
+def _without_wrappers(source: Source) -> str:
+    """Most zip files hold one folder with everything in it, and the Hub keeps the splits below data/."""
+    storage, root = source.storage, source.path
+    while isinstance(storage, ZipStorage) and len(names := storage.subfolders(root)) == 1:
+        inner, name = join(root, names[0]), names[0]
+        beside = [each for each in storage.descendants(root) if "/" not in each]
+        if any(each.lower().endswith((*source.suffixes, SHARD_SUFFIX, *METADATA_NAMES)) for each in beside):
+            break
+        is_named_alike = Path(storage.path).stem == name or any(storage.find(join(inner, n)) for n in METADATA_NAMES)
+        if name in (source.classes or ()) or (split_named(name) and source.split is None):
+            break
+        if not (is_named_alike or split_named(name) or storage.subfolders(inner)):
+            break
+        root = inner
+    if source.split is None and storage.subfolders(root) == ["data"] and "data" not in (source.classes or ()):
+        inner = join(root, "data")
+        return inner if any(map(split_named, storage.subfolders(inner))) else root
+    return root
 
 
 def _split_folders(storage: Storage, root: str, suffixes: Collection[str], classes: list[str] | None) -> dict[str, str]:
@@ -59,25 +99,79 @@ def _split_folders(storage: Storage, root: str, suffixes: Collection[str], class
     return splits
 
 
-def _open(storage: Storage, root: str, split: str | None, suffixes: Collection[str]) -> dict[str, Part]:
-    """A folder of samples or of shards. `split` is None where the names of shards may decide it."""
+def _open(source: Source, root: str, split: str | None, parent: str | None) -> dict[str, Part]:
+    """A folder of samples, shards or Parquet files. `split` is None where their names may decide it.
+
+    `parent` is the folder of all splits, if this is one of them.
+    """
+    storage, options = source.storage, source.options
     if not storage.is_remote:
         _refuse_cache_within(root)
-    listing = list_files(storage, root, suffixes)
+    listing = list_files(storage, root, source.suffixes)
     # A few pictures beside many shards are previews; an archive beside many pictures is what they were unpacked from.
-    if len(listing.names) < 16:
-        shards = list_files(storage, root, [SHARD_SUFFIX]).names
-        if len(shards) > len(listing.names):
-            return open_shards(storage, [join(root, shards[n]) for n in range(len(shards))], split, suffixes)
-    if not len(listing.names):
+    if (count := len(listing.names)) <= _MOST_PREVIEWS:
+        if len(shards := list_files(storage, root, [SHARD_SUFFIX]).names) > count:
+            return open_shards(source, storage, [join(root, name) for name in shards], split)
+        tables = _parquet_files(storage, root)
+        if tables and (not count or len(tables) > count or any("-of-" in path for path in tables)):
+            inner = Source(root, source.suffixes, split, source.classes, source.fields, options)
+            return read_parquet(inner, storage, tables)
+    if not count:
+        found = f" It holds {left_out.describe(kinds)}." if (kinds := listing.left_out()) else ""
         raise DataError(
             f"The folder {root} holds no {SHARD_SUFFIX} shard and no file with one of these suffixes: "
-            f"{', '.join(sorted(suffixes))}. To read a manifest, pass its file; unpack compressed archives first."
+            f"{', '.join(sorted(source.suffixes))}.{found} To read a manifest or a zip file, pass that file; for "
+            ".arrow files, pass datasets.load_from_disk(...); unpack other compressed archives first."
         )
-    files = files_in(storage, root, listing.names, listing.versions)
-    if split == "predict" or listing.counts[0] == len(files):
-        return {split or "train": Part(files, listing.hashes, Labels.none(len(files)))}
-    return {split or "train": _by_class(listing, files)}
+    left_out.mention_other_files(root, listing.left_out(), source)
+    if tables := _metadata_files(storage, listing, parent):
+        from lightning_fastload.sources.formats.hugging_face.metadata import read_metadata  # It imports pandas.
+
+        if (parts := read_metadata(source, listing, tables, split)) is not None:
+            return parts
+    elif options.label_columns or any(value is not None for value in (options.path_column, options.fold)):
+        raise ConfigError(f"The options of a Manifest choose among columns, but {root} has no metadata.csv.")
+    files = _files(storage, listing)
+    part = Part(files, listing.hashes, Labels.none(count), fields=_files_beside(source, listing))
+    if split != "predict":
+        part = part if listing.counts[0] == count or options.label_columns == [] else _by_class(listing, part)
+        if split in (None, "train") and options.label_columns is None:
+            left_out.mention_label_files(source, listing, part.labels.names, parent)
+    return {split or "train": part}
+
+
+def _files(storage: Storage, listing: Listing) -> Files:
+    files = storage.files(listing.root, listing.names)
+    if isinstance(files, RemoteFiles):
+        files.versions = listing.versions
+    return files
+
+
+def _parquet_files(storage: Storage, root: str) -> list[str]:
+    names = list_files(storage, root, [".parquet"]).names
+    return [join(root, name) for name in names if os.path.basename(name) not in METADATA_NAMES]
+
+
+def _metadata_files(storage: Storage, listing: Listing, parent: str | None) -> list[str]:
+    kinds = (listing.others or {}).values()
+    own = [join(listing.root, each[name][1]) for each in kinds for name in METADATA_NAMES if name in each]
+    folders = [listing.root] * (listing.others is None) + [parent] * (parent is not None)
+    beside = ([path for name in METADATA_NAMES if storage.find(path := join(str(folder), name))] for folder in folders)
+    return own or next(filter(None, beside), [])
+
+
+def _files_beside(source: Source, listing: Listing) -> dict[str, FileField]:
+    """Fields as in 001.txt beside 001.jpg. Beyond a few that are tried, a missing one shows when it is read."""
+    fields = {}
+    for suffix in source.fields:
+        names = StringTable.of(f"{name.rpartition('.')[0]}.{suffix}" for name in listing.names)
+        for row in np.unique(np.linspace(0, len(names) - 1, _PROBES, dtype=np.int64)).tolist():
+            if source.storage.find(path := join(listing.root, names[row])) is None:
+                raise DataError(
+                    f"{listing.root} has no field {suffix!r}: {path} does not exist, and no metadata.csv has it."
+                )
+        fields[suffix] = FileField(source.storage.files(listing.root, names), suffix)
+    return fields
 
 
 def _refuse_cache_within(root: str) -> None:
@@ -87,16 +181,18 @@ def _refuse_cache_within(root: str) -> None:
         raise ConfigError(f"The cache {cache} lies within the dataset {root}. Set FASTLOAD_CACHE_DIR to another place.")
 
 
-def _by_class(listing: Listing, files: Files) -> Part:
+def _by_class(listing: Listing, part: Part) -> Part:
     tops = [folder.partition("/")[0] for folder in listing.folders]
     names = list(dict.fromkeys(tops[1:]))
     numbers = {"": UNLABELLED} | {name: number for number, name in enumerate(names)}
     values = np.repeat(np.array([numbers[top] for top in tops], np.int64), listing.counts)
     filled = {top for top, count in zip(tops, listing.counts, strict=True) if count}
     empty = tuple(join(listing.root, name) for name in names if name not in filled)
+    if hint := left_out.masks_hint(listing, names):
+        warnings.warn(hint, FastloadWarning, stacklevel=2)
     if loose := int(listing.counts[0]):
         problem = f"{listing.root} has class folders, such as {names[0]!r}, but also {loose:,} files outside them"
-        if loose >= len(files) - loose:
+        if loose >= len(part) - loose:
             raise DataError(
                 f"{problem}, such as {listing.names[0]}. Move them into class folders, or move the subfolders away "
                 f"to use it without labels. {{'predict': {listing.root!r}}} reads it whole."
@@ -114,4 +210,4 @@ def _by_class(listing: Listing, files: Files) -> Part:
         splits = {"train": join(listing.root, trains[0]), "val": join(listing.root, tests[0])}
         message = f"{trains[0]!r} and {tests[0]!r} are taken as classes. If they are splits, pass {splits}."
         warnings.warn(message, FastloadWarning, stacklevel=2)
-    return Part(files, listing.hashes, Labels(values, names), empty_classes=empty).select(values != UNLABELLED)
+    return replace(part, labels=Labels(values, names), empty_classes=empty).select(values != UNLABELLED)

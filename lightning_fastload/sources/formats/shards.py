@@ -1,89 +1,58 @@
 """Tar shards in WebDataset's layout."""
 
-import os
+import json
 import re
 import warnings
-from collections.abc import Collection, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 
-from lightning_fastload.cache.indexes import Entry, IndexCache
+from lightning_fastload.cache.indexes import Entry
 from lightning_fastload.core.errors import ConfigError, DataError, FastloadWarning
+from lightning_fastload.core.log import log
 from lightning_fastload.core.splits import split_named
 from lightning_fastload.core.targets import UNLABELLED
-from lightning_fastload.sources.files import MEMBER, ShardFiles
+from lightning_fastload.sources.containers.members import TarMembers
+from lightning_fastload.sources.fields import FileField
 from lightning_fastload.sources.formats.base import Source, SourceFormat
-from lightning_fastload.sources.formats.tar_index import index_tar
+from lightning_fastload.sources.formats.containers import find_containers, index_each, joined_names, joined_places
+from lightning_fastload.sources.formats.left_out import mention_other_files
+from lightning_fastload.sources.formats.tar_samples import Wanted, index_tar
 from lightning_fastload.sources.part import Part
-from lightning_fastload.sources.storage import resolve
-from lightning_fastload.sources.storage.base import CONCURRENT_READS, UNKNOWN, Storage
-from lightning_fastload.sources.storage.paths import BRACES, is_hidden, is_pattern, shared_folder
-from lightning_fastload.sources.strings import StringTable
-from lightning_fastload.tables.labels import Labels
+from lightning_fastload.sources.storage.base import Storage
+from lightning_fastload.sources.storage.paths import is_pattern, shared_folder
+from lightning_fastload.tables.labels import Labels, warn_of_compounds
 
 SHARD_SUFFIX = ".tar"
-MOST_SHARDS = 1_000_000
 
 # Compressed ones are recognised so that the error can say what to do with them.
 _ARCHIVE_SUFFIXES = (SHARD_SUFFIX, ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".tar.zst")
+_NUMBER = r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?"
+_NUMBERS = re.compile(rf"{_NUMBER}([ ,]+{_NUMBER})*")
+_WHOLE = re.compile(r"[-+]?[0-9]+(\.0*)?")
 
 
 class ShardsFormat(SourceFormat):
     def recognises(self, source: Source) -> bool:
         if isinstance(source.given, list | tuple):
-            return bool(source.given) and all(isinstance(one, str | os.PathLike) for one in source.given)
+            return bool(source.paths)
         if source.path.lower().endswith(_ARCHIVE_SUFFIXES):
             return not source.is_folder
         return is_pattern(source.path) and source.status is None
 
     def read(self, source: Source) -> dict[str, Part]:
-        places = [(source.storage, source.path)] if source.path else [resolve(one) for one in source.given]
-        if len({getattr(storage, "protocol", None) for storage, _ in places}) > 1:
-            raise ConfigError("The shards of one list must all be on the same kind of storage.")
-        for _, path in places:
+        for path in source.paths:
             if not path.lower().endswith(_ARCHIVE_SUFFIXES) and not is_pattern(path):
-                raise ConfigError(f"A list as the source holds {SHARD_SUFFIX} shards, and {path} is none.")
-        storage = places[0][0]
-        paths = [shard for _, path in places for shard in _find_shards(storage, path)]
-        return open_shards(storage, paths, source.split, source.suffixes)
+                raise ConfigError(f"A list as the source holds {SHARD_SUFFIX} shards or Parquet files, not {path}.")
+        return open_shards(source, *find_containers(source, (SHARD_SUFFIX,), "shard"), source.split)
 
 
-def expand_braces(pattern: str) -> list[str]:
-    """As a shell expands {000..127} and {a,b}."""
-    names, end = [""], 0
-    for match in BRACES.finditer(pattern):
-        first, last, words = match.groups()
-        choices: Sequence[object] = words.split(",") if words else range(int(first), int(last) + 1)
-        if not choices or len(names) * len(choices) > MOST_SHARDS:
-            raise ConfigError(f"{match[0]} in {pattern} must count upwards, to at most {MOST_SHARDS:,} shards in all.")
-        padded = not words and any(len(bound) > 1 and bound[0] == "0" for bound in (first, last))
-        width = max(len(first), len(last)) if padded else 0
-        between = pattern[end : match.start()]
-        names, end = [name + between + str(choice).zfill(width) for name in names for choice in choices], match.end()
-    return [name + pattern[end:] for name in names]
-
-
-def _find_shards(storage: Storage, pattern: str) -> list[str]:
-    if not is_pattern(pattern) or (not storage.is_remote and os.path.exists(pattern)):
-        return [pattern]
-    paths = []
-    for name in expand_braces(pattern):
-        found = storage.glob(name) if is_pattern(name) else [name]
-        # A pattern such as train-* also matches the notes that lie beside the shards.
-        found = [path for path in found if path == name or path.lower().endswith(SHARD_SUFFIX)]
-        if not (found := [path for path in found if not is_hidden(os.path.basename(path))]):
-            raise DataError(f"No {SHARD_SUFFIX} shard matches {name}. Patterns are for shards only.")
-        paths += found
-    return paths
-
-
-def open_shards(storage: Storage, paths: list[str], split: str | None, suffixes: Collection[str]) -> dict[str, Part]:
+def open_shards(source: Source, storage: Storage, paths: list[str], split: str | None) -> dict[str, Part]:
     """The shards as `split`. If that is None, names such as train-0.tar and val-0.tar decide."""
-    if len(set(paths)) < len(paths):
-        raise ConfigError(f"The shard {max(paths, key=paths.count)} is given more than once.")
+    if source.options.split_column is not None or source.options.fold is not None:
+        raise ConfigError("split_column and fold are for tables. Pass a mapping from each split to its shards.")
     groups = {split: paths} if split else _by_name(paths)
-    return {name: _open(storage, group, sorted(suffixes), name) for name, group in groups.items()}
+    return {name: _open(source, storage, group, name) for name, group in groups.items()}
 
 
 def _by_name(paths: list[str]) -> dict[str, list[str]]:
@@ -102,46 +71,88 @@ def _by_name(paths: list[str]) -> dict[str, list[str]]:
     return groups
 
 
-def _open(storage: Storage, paths: list[str], suffixes: list[str], split: str) -> Part:
-    if storage.is_remote:
-        pool = ThreadPoolExecutor(CONCURRENT_READS)
-        try:
-            entries = list(pool.map(lambda path: _index(storage, path, suffixes), paths))
-        finally:
-            pool.shutdown(cancel_futures=True)
-    else:
-        entries = [_index(storage, path, suffixes) for path in paths]
-    names = StringTable.joined([StringTable(entry.arrays["names"], entry.arrays["offsets"]) for entry in entries])
+def _open(source: Source, storage: Storage, paths: list[str], split: str) -> Part:
+    suffixes, options = sorted(source.suffixes), source.options
+    labels = None if options.label_columns is None else list(options.label_columns)
+    wanted = Wanted(tuple(suffixes), options.path_column, labels, source.fields)
+    if split == "predict" and options.label_columns:
+        wanted = wanted._replace(labels=[])
+    containers, entries = index_each(
+        storage,
+        paths,
+        "shard",
+        ("shard", suffixes, *(wanted[1:] if wanted[1:] != (None, None, ()) else ())),
+        lambda path, status: index_tar(storage, path, status, wanted),
+        # Version 1 overlooked some labels. Looking again is quick on a local disk.
+        lambda entry: "others" in entry.notes or bool(entry.notes["labels"]) or storage.is_remote,
+    )
+    names, places = joined_names(entries), joined_places(entries)
     if not len(names):
-        raise DataError(f"No file in {paths[0]} or any other {split} shard ends in {', '.join(suffixes)}.")
-    members = np.empty(len(names), MEMBER)
-    members["shard"] = np.repeat(np.arange(len(paths)), [len(entry.arrays["places"]) for entry in entries])
-    places = np.concatenate([entry.arrays["places"] for entry in entries])
-    members["header_crc"], members["offset"], members["size"] = places.T
+        raise DataError(f"No file in {paths[0]} or any other {split} shard ends in {', '.join(wanted.endings)}.")
+    if source.fields:
+        places = np.concatenate([places, joined_places(entries, "field_places")], axis=1)
+    files, fields = TarMembers(containers, names, places), {}
+    for column, name in enumerate(source.fields, 1):
+        are_keys = {name in entry.notes["json_keys"] for entry in entries if len(entry.arrays["places"])}
+        if len(are_keys) > 1:
+            raise DataError(f"The field {name!r} is a file in some shards like {paths[0]}, and a JSON key in others.")
+        fields[name] = FileField(files.of_column(column), *(("json", name) if are_keys.pop() else (name,)))
+    hashes = np.concatenate([entry.arrays["hashes"] for entry in entries])
+    part = Part(files, hashes, _labels(source, files, entries), fields=fields)
+    others = entries[0].notes.get("others", {})
+    for path, entry in [pair for pair in zip(paths, entries, strict=True) if pair[1].notes.get("strays")][:1]:
+        mention_other_files(path, entry.notes["strays"], source)
+    if part.labels.missing().all() and split != "predict" and options.label_columns is None:
+        if any(entry.notes["folders"] > 1 for entry in entries):
+            message = (
+                f"{paths[0]} has no .cls files, so its samples are unlabelled. Folders in a shard are not classes."
+            )
+            warnings.warn(message, FastloadWarning, stacklevel=2)
+        elif others and not source.fields:
+            log.info("%s has no labels. Its %s files can be fields=[...].", paths[0], ", ".join(others))
+    return part
+
+
+def _labels(source: Source, files: TarMembers, entries: list[Entry]) -> Labels:
     numbers: dict[str, int] = {}
-    values = []
+    pieces = []
     for entry in entries:
         known = [numbers.setdefault(label, len(numbers)) for label in entry.notes["labels"]]
-        values.append(np.array([*known, UNLABELLED], np.int64)[entry.arrays["labels"]])
-    if not numbers and split != "predict" and any(entry.notes["folders"] > 1 for entry in entries):
-        message = f"{paths[0]} has no .cls files, so its samples are unlabelled. Folders in a shard are not classes."
-        warnings.warn(message, FastloadWarning, stacklevel=2)
-    stamps = np.array([entry.notes["stamp"] for entry in entries], np.int64)
-    return Part(
-        ShardFiles(storage, StringTable.of(paths), stamps, names, members),
-        np.concatenate([entry.arrays["hashes"] for entry in entries]),
-        Labels(np.concatenate(values), list(numbers), integers_are_indices=True),
-    )
+        pieces.append(np.array([*known, UNLABELLED], np.int64)[entry.arrays["labels"]])
+    texts, codes, options = list(numbers), np.concatenate(pieces), source.options
+    is_typed = any(entry.notes.get("has_floats") for entry in entries)
+    is_plain = not (options.target_kind or options.label_separator or is_typed or len(options.label_columns or ()) > 1)
+    are_numbers = all(map(_NUMBERS.fullmatch, texts)) and not all(map(_WHOLE.fullmatch, texts))
+    if not texts or (is_plain and not are_numbers and not any(map(_is_list, texts))):
+        warn_of_compounds(texts, lambda name: files.path(int(np.argmax(codes == numbers[name]))))
+        return Labels(codes, texts, integers_are_indices=True)
+    if (codes == UNLABELLED).any():
+        raise DataError(f"{files.path(int(codes.argmin()))} has no label, unlike other samples of its split.")
+    are_lists = are_numbers and any(re.search("[ ,]", text) for text in texts) and not options.label_separator
+    firsts = [files.path(row) for row in np.unique(codes, return_index=True)[1].tolist()]
+    if are_lists:
+        texts = [f"[{text}]" for text in texts]
+    elif any(map(_is_list, texts)):
+        texts = [text if _is_list(text) else json.dumps([text], ensure_ascii=False) for text in texts]
+    labels = _parsed(source, texts, firsts, is_typed)
+    return replace(labels, values=labels.values[codes])
 
 
-def _index(storage: Storage, path: str, suffixes: list[str]) -> Entry:
-    status = storage.find(path)
-    if status is None or status.is_folder:
-        raise DataError(f"The shard {path} {'is a folder' if status else 'does not exist'}.")
+def _is_list(text: str) -> bool:
+    return text.startswith("[") and text.endswith("]")
 
-    def build(_: Entry | None) -> Entry:
-        entry = index_tar(storage, path, status.size, suffixes)
-        return Entry(entry.notes | {"stamp": status.stamp}, entry.arrays)
 
-    # One entry per shard, so that a new shard costs only its own scan.
-    return IndexCache("shard", path, suffixes).get(lambda entry: entry.notes["stamp"] == status.stamp != UNKNOWN, build)
+def _parsed(source: Source, texts: list[str], firsts: list[str], has_floats: bool) -> Labels:
+    """By the rules for a manifest's cells. `firsts` has the first sample with each text."""
+    import pandas as pd
+
+    from lightning_fastload.tables.class_names import TargetRules
+    from lightning_fastload.tables.table import Table
+    from lightning_fastload.tables.targets import parse_targets
+
+    options, names = source.options, source.options.label_columns or ["label"]
+    rows = [json.loads(text) if len(names) > 1 else [text] for text in texts]
+    frame = pd.DataFrame(rows, pd.Index(firsts, name="sample"), names)
+    is_quantity = has_floats and len(names) == 1 and not options.label_separator
+    table = Table(frame, "The shards' labels", float_columns=tuple(names) if is_quantity else ())
+    return parse_targets([table[name] for name in names], TargetRules(options.target_kind, options.label_separator))

@@ -2,6 +2,7 @@
 
 import os
 import re
+import unicodedata
 from collections.abc import Collection
 from itertools import takewhile
 
@@ -12,7 +13,8 @@ _LITTER = {"__macosx", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin", "lo
 
 
 def is_pattern(text: str) -> bool:
-    return bool(BRACES.search(text) or re.search(r"[*?\[]", text))
+    address = text.partition("?")[0] if re.match(r"(?i)https?://.*\?.*=", text) else text
+    return bool(BRACES.search(address) or re.search(r"[*?\[]", address))
 
 
 def is_url(text: str) -> bool:
@@ -30,6 +32,11 @@ def shared_folder(paths: Collection[str]) -> str:
     first, last = min(paths).split("/")[:-1], max(paths).split("/")[:-1]
     same = takewhile(lambda pair: pair[0] == pair[1], zip(first, last, strict=False))
     return "".join(name + "/" for name, _ in same)
+
+
+def spellings_of(name: str) -> list[str]:
+    """With accents as they are, composed and decomposed."""
+    return [name] if name.isascii() else [name, *(unicodedata.normalize(form, name) for form in ("NFC", "NFD"))]
 
 
 def is_hidden(name: str) -> bool:

@@ -84,6 +84,7 @@ def _read_packets(track: Track) -> tuple[list[_Packet], Any]:
     frames: list[Any] = []
     damaged = False
     for number, packet in track.packets():
+        track.check_length(number + 1)
         damaged |= packet.is_corrupt and track.format != "mpegts"  # There it also marks a joint between two files.
         keyframe, header = bitstream.keyframe_of(track, number, packet), bitstream.format_header(track, packet)
         packets.append(_Packet(packet.pts, not packet.is_discard, keyframe, header))

@@ -20,6 +20,10 @@ _HEADER_ONLY = {"codec_whitelist": "none", "probesize": "32"}
 _PACKETS_WORTH_A_SEEK = 32
 _HEAD_BYTES = 128
 
+LARGEST_VIDEO_BYTES = 64 << 30
+MOST_PACKETS = 2_000_000
+MOST_FRAME_PIXELS = 1 << 26
+
 
 class Track:
     """The first video track. A local file is read only where needed, any other as a whole.
@@ -34,6 +38,10 @@ class Track:
         self.head = LOCAL.read(self.path, 0, _HEAD_BYTES) if self._content is None else self._content[:_HEAD_BYTES]
         if not self.head:
             raise BadFileError(self.path, "the file is empty")
+        if self._content is None and (size := LOCAL.stat(self.path).size) > LARGEST_VIDEO_BYTES:
+            raise BadFileError(
+                self.path, f"it has {size:,} bytes, and the limit for a video is {LARGEST_VIDEO_BYTES:,}"
+            )
         self.container: Any = None
         self._packets: Iterator[Any] = iter(())
         self.reopen(traits)
@@ -59,6 +67,8 @@ class Track:
         self.decoder = self.stream.codec_context
         self.decoder.thread_count = 1
         self.codec = self.decoder.codec.canonical_name
+        if traits is None:
+            self._check_limits()
         if self.codec == "hevc":  # The others flag a frame whose damage they have concealed.
             self.decoder.options = {"err_detect": "explode"}
         self._traits, self._next, self._packets = traits, 0, self._demux()
@@ -86,6 +96,25 @@ class Track:
         if self.container is not None:
             self._packets = iter(())  # The generator refers to us, and would keep the decoder's frames in a cycle.
             self.container.close()
+
+    def check_length(self, packets: int) -> None:
+        if packets > MOST_PACKETS:
+            raise BadFileError(self.path, f"it has more than the limit of {MOST_PACKETS:,} frames. Cut it into parts")
+
+    def _check_limits(self) -> None:
+        """As far as the header tells."""
+        width, height = self.decoder.width, self.decoder.height
+        try:
+            self.check_length(
+                self.stream.frames if self.format == "mov" else 0
+            )  # Other containers' counts are guesses.
+            if width * height > MOST_FRAME_PIXELS:
+                raise BadFileError(
+                    self.path, f"it has {width:,} x {height:,} pixels, and the limit is {MOST_FRAME_PIXELS:,}"
+                )
+        except BadFileError:
+            self.close()
+            raise
 
     def _first_video(self) -> Any:
         cover_art = av.stream.Disposition.attached_pic

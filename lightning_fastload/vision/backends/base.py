@@ -9,10 +9,12 @@ import torch
 from torch import Tensor
 
 from lightning_fastload.core.errors import FastloadWarning
+from lightning_fastload.core.orders import Ids
 from lightning_fastload.core.plan import PlannedBatch
 from lightning_fastload.core.spans import Span
 from lightning_fastload.runtime.backend import Backend, Produced
 from lightning_fastload.runtime.executors.processes import in_processes
+from lightning_fastload.runtime.executors.stage import Results
 from lightning_fastload.runtime.executors.threads import in_threads
 from lightning_fastload.runtime.job import Producer
 from lightning_fastload.runtime.settings import Settings
@@ -50,7 +52,7 @@ class VisionBackend(Backend[TaskT]):
     def __init__(self, task: TaskT, settings: Settings) -> None:
         super().__init__(task, settings)
         self._finishers = [Finisher(steps, task.num_classes, settings.device) for steps in task.views]
-        self._warned = False
+        self._warned: set[str] = set()
 
     @classmethod
     def own_places(cls, task: VisionTask, steps: Steps, device: torch.device) -> list[str]:
@@ -70,6 +72,15 @@ class VisionBackend(Backend[TaskT]):
         self.stage(packer, in_processes(self.settings))
         self.stage(decoder, in_threads(self.settings, name, min(1, self.settings.workers), capacity=_DECODED_AHEAD))
 
+    def run_stages(self, batches: Iterator[PlannedBatch]) -> Results:
+        if (stream := self.task.split.stream) is None:
+            return super().run_stages(batches)
+        return stream.around(super().run_stages, batches, self.files_to_read, self.settings.local_ranks)
+
+    def files_to_read(self, ids: Ids) -> Ids:
+        """Those that are fetched ahead for some samples of the plan."""
+        return ids
+
     def run(self, batches: Iterator[PlannedBatch]) -> Generator[Produced, None, None]:
         return (self.produced(views, info, *spans) for _, (views, info), spans in self.run_stages(batches))
 
@@ -84,13 +95,13 @@ class VisionBackend(Backend[TaskT]):
 
     def finish(self, payload: Payload, planned: PlannedBatch) -> Any:
         views, targets, ids, columns, info = payload
-        if info.warning is not None and not self._warned:
-            self._warned = True
+        if info.warning is not None and (topic := info.warning.partition(":")[0]) not in self._warned:
+            self._warned.add(topic)
             warnings.warn(info.warning, FastloadWarning, stacklevel=2)
         views = [
             each.pixels(views[view], info.draws[view], info.done[view]) for view, each in enumerate(self._finishers)
         ]
         targets = self._finishers[0].targets(targets, info.draws[0])  # Only a single view may change them.
         batch = type(self).batch_type(views if self.task.lists_views else views[0], targets, ids, **columns)
-        batch.paths = info.paths
+        batch.paths, batch.fields = info.paths, info.fields
         return batch

@@ -2,38 +2,30 @@
 
 import unicodedata
 import warnings
-from collections import Counter
-from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
-from lightning_fastload.core.errors import ConfigError, DataError, FastloadWarning
+from lightning_fastload.core.errors import DataError, FastloadWarning
+from lightning_fastload.core.splits import stage_of
 from lightning_fastload.core.targets import UNLABELLED
+from lightning_fastload.sources.labelling.class_list import ClassList
 from lightning_fastload.sources.part import Part
 from lightning_fastload.tables.labels import Labels, warn_of_slips
 
 MOST_NUMBERED_CLASSES = 1_000_000
 
 
-def check_classes(classes: Sequence[str] | None) -> list[str] | None:
-    if classes is None:
-        return None
-    if isinstance(classes, str | bytes | set | frozenset | dict) or not isinstance(classes, Iterable):
-        raise ConfigError(f"classes must be a list of names in the order of their indices, not {classes!r}.")
-    names = [str(name) for name in classes]
-    if twice := [name for name, count in Counter(names).items() if count > 1]:
-        raise ConfigError(f"classes names {twice[0]!r} more than once.")
-    return names or None
-
-
-def assign_targets(parts: dict[str, Part], given: list[str] | None) -> tuple[dict[str, np.ndarray], list[str], str]:
+def assign_targets(parts: dict[str, Part], given: ClassList | None) -> tuple[dict[str, np.ndarray], list[str], str]:
     """Each split's targets, the classes, and the kind of target."""
-    targets = {split: Labels.none(len(part)).values for split, part in parts.items()}
-    labelled = {split: _in_use(part) for split, part in parts.items() if _is_labelled(split, part, given)}
+    labelled = {split: part for split, part in parts.items() if _is_labelled(split, part, given)}
+    # A source's own list of classes counts whole.
+    stated = next((part.labels.names for part in list(labelled.values())[:1] if part.labels.are_stated), None)
+    labelled = {split: _in_use(part) for split, part in labelled.items()}
+    targets = {split: Labels.none(len(part)).values for split, part in parts.items() if split not in labelled}
     if not labelled:
-        return targets, given or [], "class"
+        return targets, list(given or []), "class"
     first, reference = next(iter(labelled.items()))
     kind = reference.labels.kind
     for split, part in labelled.items():
@@ -42,15 +34,21 @@ def assign_targets(parts: dict[str, Part], given: list[str] | None) -> tuple[dic
                 f"The {first} split has {kind} targets, but the {split} split has {part.labels.kind} targets "
                 f"({part.where(0)}). Say which is meant with Manifest(..., target_kind=...)."
             )
-    if "train" in labelled and "val" in parts and "val" not in labelled:
-        message = f"The val split has no labels, so its targets are all {UNLABELLED}: {parts['val'].where(0)}."
-        warnings.warn(message, FastloadWarning, stacklevel=2)
-    classes = given or _own_classes(reference)
+    for split in targets:
+        if "train" in labelled and stage_of(split) == "val":
+            message = f"The {split} split has no labels, so its targets are all {UNLABELLED}: {parts[split].where(0)}."
+            warnings.warn(message, FastloadWarning, stacklevel=2)
+    classes = list(given or stated or _own_classes(reference))
     numbered = [part.labels.names for part in labelled.values() if part.labels.are_numbered]
     # Decided once for all splits, or "1" could be a name in one and an index in another.
-    by_number = given is not None and not {name for names in numbered for name in names} <= set(given)
+    by_number = bool(given or stated) and not {name for names in numbered for name in names} <= set(classes)
     for split, part in labelled.items():
-        names = [str(number) for number in range(len(classes))] if by_number and part.labels.are_numbered else classes
+        names = classes
+        if by_number and part.labels.are_numbered:
+            own_numbers = given.numbers if given and not part.labels.are_columns else None
+            names = own_numbers or [str(number) for number in range(len(classes))]
+        elif given and not set(part.labels.names) <= set(given):
+            names = _spelled_as(part, given)
         targets[split] = _targets(split, part, names, "`classes`" if given else f"the {first} split")
     return targets, classes, kind
 
@@ -77,13 +75,23 @@ def _in_use(part: Part) -> Part:
     if labels.are_columns:
         return part
     if labels.kind == "class":
-        used = np.bincount(labels.values, minlength=len(labels.names)) > 0
+        used = np.zeros(len(labels.names), bool)
+        used[labels.values] = True
+        if used.all():
+            return part
         values = (np.cumsum(used) - 1)[labels.values]
     else:
         used = np.asarray(labels.values.any(axis=0))
         values = labels.values[:, used]
     names = [name for name, is_used in zip(labels.names, used, strict=True) if is_used]
     return replace(part, labels=replace(labels, values=values, names=names))
+
+
+def _spelled_as(part: Part, given: ClassList) -> list[str]:
+    """The classes as the labels name them: a file may say "n01440764 tench" or "1 cat" for such a folder."""
+    with_numbers = given.numbers and [f"{number} {name}" for number, name in zip(given.numbers, given, strict=True)]
+    spellings = filter(None, [given.codes, given.numbers, with_numbers])
+    return next((names for names in spellings if set(part.labels.names) <= set(names)), given)
 
 
 def _own_classes(part: Part) -> list[str]:

@@ -1,0 +1,1 @@
+"""Tables and lists with one row per sample."""

@@ -1,0 +1,96 @@
+"""Samples that are whole objects."""
+
+import gzip
+import io
+import time
+import zlib
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lightning_fastload.core.errors import BadFileError, DataError
+from lightning_fastload.sources.storage import base
+from lightning_fastload.sources.storage.base import UNKNOWN, ChangedError, Stat
+from lightning_fastload.sources.storage.collection import Files
+from lightning_fastload.sources.storage.paths import join
+from lightning_fastload.sources.strings import StringTable
+
+
+@dataclass(eq=False)
+class RemoteFiles(Files):
+    storage: Any
+    """A `RemoteStorage`."""
+    root: str
+    names: StringTable
+    versions: NDArray[np.int64] | None = None
+    """Each object's size and stamp, if a listing gave them. Otherwise every read first asks for them."""
+    signed: StringTable | None = None
+    """The URL to ask for, where that is more than the path."""
+    _frozen_at: float | None = None
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    @property
+    def is_remote(self) -> bool:
+        return True
+
+    def path(self, index: int) -> str:
+        return join(self.root, self.names[index])
+
+    def read(self, index: int) -> bytes:
+        path, status, storage = self.path(index), self.stat(index), self._storage_of(index)
+        for _ in range(2):
+            if status.is_folder:
+                raise BadFileError(path, "it is a folder")
+            if self._frozen_at is not None and self._frozen_at < status.written_at <= time.time():
+                raise ChangedError(path)
+            if status.is_encoded:
+                return _decoded(path, storage.read_whole(path, status))
+            size, is_listed = base.check_file_size(path, status.size), self.versions is not None
+            try:
+                # One byte more than expected shows an object that has grown, where it has no stamp.
+                data = storage.read_part(path, 0, size + 1, status.stamp) if size else b""
+                if len(data) == size:
+                    return _decoded(path, data)
+            except ChangedError:
+                if self._frozen_at is not None and is_listed:
+                    raise
+                data = storage.read(path, 0, size + 1)
+                if len(data) == size and not is_listed:  # A server that makes up its replies dates each anew.
+                    return _decoded(path, data)
+            status = storage.stat(path, fresh=True)
+        raise DataError(f"The storage returns {len(data):,} bytes for {path}, but says that it has {size:,}.")
+
+    def stamp(self, index: int) -> int:
+        stamp = self.stat(index).stamp
+        return super().stamp(index) if stamp == UNKNOWN else stamp
+
+    def freeze(self, at: float | None) -> None:
+        self._frozen_at = at
+
+    def stat(self, index: int) -> Stat:
+        if self.versions is None or self.versions[index, 0] == UNKNOWN:
+            return self._storage_of(index).stat(self.path(index))
+        return Stat(False, *self.versions[index].tolist())
+
+    def _storage_of(self, index: int) -> Any:
+        url = self.signed and self.signed[index]
+        return self.storage.signed_as({self.path(index): url}) if url else self.storage
+
+
+def _decoded(path: str, data: bytes) -> bytes:
+    """An object that was uploaded with the content encoding gzip. No image or video starts like one."""
+    if not data.startswith(b"\x1f\x8b\x08"):
+        return data
+    content = io.BytesIO()
+    try:
+        with gzip.GzipFile(fileobj=io.BytesIO(data)) as file:
+            while block := file.read(1 << 24):
+                content.write(block)
+                base.check_file_size(path, content.tell())
+    except (OSError, EOFError, zlib.error) as error:
+        raise BadFileError(path, f"its gzip encoding is damaged ({error})") from error
+    return content.getvalue()
