@@ -73,7 +73,7 @@ class ByLength:
 
     def cut(self, arrangement: Arrangement, key: int, deal: Deal) -> Cut:
         positions, bounds = self._packed(arrangement, key, deal)
-        wanted = len(bounds) - 1 if self._usual_count is None else self._usual_count
+        wanted = self._usual_counts.get(arrangement.length, len(bounds) - 1)
         # Splitting fills the last step, where the plan would have to repeat a batch.
         wanted = deal.steps(wanted) * deal.world_size
         bounds = _split_up(bounds, wanted)
@@ -82,10 +82,12 @@ class ByLength:
         return Cut(min(count, wanted), lambda batch: positions[bounds[turns[batch]] : bounds[turns[batch] + 1]])
 
     @cached_property
-    def _usual_count(self) -> int | None:
+    def _usual_counts(self) -> dict[int, int]:
+        """By the length of the epoch: one that has been made longer must not be cut back."""
         if self.as_many_as is None or self.max_tokens is None:
-            return None
-        return len(self._packed(self.as_many_as.arrange(derive_key("count"), 0), 0, Deal())[1]) - 1
+            return {}
+        first = self.as_many_as.arrange(derive_key("count"), 0)
+        return {first.length: len(self._packed(first, 0, Deal())[1]) - 1}
 
     def _packed(self, arrangement: Arrangement, key: int, deal: Deal) -> tuple[Ids, Ids]:
         """The positions, longest first, and the bounds of the batches among them."""

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from torch.utils.data import ConcatDataset, DataLoader, Subset, TensorDataset
+from torch.utils.data import ConcatDataset, DataLoader, Subset, TensorDataset, WeightedRandomSampler
 
 from lightning_fastload import DatasetDataModule, FastloadError
 from tests.support.datasets import Noisy
@@ -84,6 +84,14 @@ def test_weights_and_lengths_are_given_for_the_whole_dataset():
     assert all(len(ids) * lengths[ids.numpy()].max() <= 60 for loader in (train, val) for ids, _ in loader)
     assert len(flat(val)) == 10
     assert set(flat(train)) <= set(range(1, 40, 2)) - set(flat(val))
+
+
+def test_a_token_budget_regroups_a_samplers_draws_also_when_they_become_more():
+    lengths, sampler = np.arange(1, 41), WeightedRandomSampler(np.arange(40) % 2, 30)
+    loader = module(numbers(40), lengths=lengths, max_tokens=80, sampler=sampler).train_dataloader()
+    assert len({len(list(loader)) for _ in range(5)}) == 1
+    sampler.num_samples = 90
+    assert np.bincount(np.array(flat(loader)) % 2).tolist() == [0, 90]
 
 
 def test_batch_size_limits_a_token_budget_only_where_it_is_given():

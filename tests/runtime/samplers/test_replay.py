@@ -1,4 +1,5 @@
 import itertools
+import pickle
 import random
 import threading
 
@@ -229,6 +230,12 @@ def test_a_bad_sampler_is_refused_at_setup(options, message):
         module(**options).setup("fit")
 
 
+def test_a_datamodule_in_use_can_be_sent_to_spawned_ranks():
+    data = module(sampler=samplers.CountsItsPasses(SIZE))
+    expected = epochs_of(data, 0, 1)
+    assert epochs_of(pickle.loads(pickle.dumps(data)), 0, 1) == expected
+
+
 def test_a_fault_of_a_later_epoch_names_it():
     with pytest.raises(FastloadError, match="in epoch 3, yields the index 15"):
         epochs_of(module(sampler=Growing(SIZE)), 3)
@@ -247,5 +254,7 @@ def test_a_sampler_is_built_from_the_targets_and_bad_files_are_replaced_by_its_o
     batches = [batch for _ in range(8) for batch in loader]
     assert all(batch.targets.tolist() == targets[batch.ids.tolist()].tolist() for batch in batches)
     assert {index for batch in batches for index in batch.ids.tolist()} == set(owls[1:])
+    data.sampler, data.batch_sampler = None, [[0, 1, *owls[:2]]]
+    assert [batch.ids.tolist() for _ in range(4) for batch in data.train_dataloader()] == [[0, 1, owls[1], owls[1]]] * 4
     with pytest.raises(FastloadError, match="no val split"):
         data.targets("val")
