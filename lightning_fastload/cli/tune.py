@@ -1,8 +1,13 @@
-"""`fastload tune`: sweep a config's loader settings, or compare the backends on a data path."""
+"""`fastload tune`: sweep the loader of a config or a script, or compare the backends on a data path."""
 
 import argparse
+import inspect
+import os
+import re
+import sys
 import warnings
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -13,18 +18,23 @@ from lightning.pytorch import LightningDataModule, LightningModule
 from lightning_fastload.cli.configs import CONFIG_FLAGS, plain_errors, with_readable_configs
 from lightning_fastload.cli.lightning import FastloadCLI
 from lightning_fastload.core.checks import check_int, check_number
+from lightning_fastload.core.errors import ConfigError
 from lightning_fastload.tuning.detect import detect_data
 from lightning_fastload.tuning.result import check_output, write_config
 from lightning_fastload.tuning.sweep import BUDGET_S, tune_in_place
+
+_NAMED_OBJECT = re.compile(r"(?P<code>.+\.py|[\w.]+):(?P<name>\w+)")
 
 
 def main(command: str, arguments: list[str]) -> int:
     parser = argparse.ArgumentParser(
         prog=f"fastload {command}",
-        usage="%(prog)s (--config CONFIG | PATH) [options]",
-        description="Sweep backend, workers, prefetch depth and pinning, and write the best settings as YAML.",
+        usage="%(prog)s (--config CONFIG | SCRIPT.py:NAME | PATH) [options]",
+        description="Sweep a loader's settings, name its slowest steps and lines, and write the best settings as YAML.",
         epilog="With --config, the other arguments of `fastload fit` apply, and the model's training step is measured "
-        "too. With only a PATH of images, videos or a graph, --data.NAME=VALUE sets the DataModule's arguments.",
+        "too. NAME, in a script or a module, is a DataLoader, a LightningDataModule, a pair of one and a "
+        "LightningModule, or a function that returns any of these. With only a PATH of images, videos or a graph, "
+        "--data.NAME=VALUE sets the DataModule's arguments.",
         allow_abbrev=False,
     )
     parser.add_argument("--budget", type=float, default=BUDGET_S, metavar="SECONDS", help="default: %(default)g")
@@ -33,18 +43,28 @@ def main(command: str, arguments: list[str]) -> int:
         "-j", "--workers", type=_counts, metavar="N,M", help="default: from 0 on, until more do not help"
     )
     parser.add_argument("-o", "--output", type=Path, default=Path("tuned.yaml"), help="default: %(default)s")
+    parser.add_argument("--report-dir", type=Path, metavar="DIR", help="for a record that `fastload report` shows")
     flags, rest = parser.parse_known_args(arguments)
     if not rest:
-        parser.error("give --config CONFIG, or the PATH of some data")
+        parser.error("give --config CONFIG, SCRIPT.py:NAME, or the PATH of some data")
     check_number("--budget", flags.budget, 0, exclusive=True)
-    check_output(output := flags.output.expanduser())
-
+    sweep = partial(
+        tune_in_place,
+        budget_s=flags.budget,
+        backends=flags.backends,
+        num_workers=flags.workers,
+        verbose=True,
+        report_dir=flags.report_dir,
+    )
     path = None if rest[0].startswith("-") else rest.pop(0)
+    if path is not None and (named := _NAMED_OBJECT.fullmatch(path)) and not os.path.exists(path):
+        if rest:
+            parser.error(f"unrecognized arguments: {' '.join(rest)}")
+        return 0 if sweep(*_from_code(named["code"], named["name"]), None).trials else 1
+
+    check_output(output := flags.output.expanduser())
     if path is not None and path.lower().endswith((".yaml", ".yml")):
         rest, path = ["--config", path, *rest], None
-    sweep = partial(
-        tune_in_place, budget_s=flags.budget, backends=flags.backends, num_workers=flags.workers, verbose=True
-    )
     if path is not None and not any(each.partition("=")[0] in CONFIG_FLAGS for each in rest):
         config, data = _from_path(path, rest)
         result = sweep(data, None, None)
@@ -53,6 +73,8 @@ def main(command: str, arguments: list[str]) -> int:
     else:
         cli = _parse_as_fit(rest if path is None else [*rest, f"--data.source={path}"])
         result = sweep(cli.datamodule, cli.model, cli.trainer)
+        if not result.trials:
+            return 1
         # A subclass may fix some settings in its own code, and `fit` would refuse those.
         taken = {name: value for name, value in result.best.items() if f"fit.data.init_args.{name}" in cli.config}
         write_config(output, cli.as_given, taken, result.machine)
@@ -104,6 +126,33 @@ def _parse_as_fit(arguments: list[str]) -> _Unrun:
             parser_kwargs={"prog": "fastload"},
             args=["fit", *with_readable_configs(arguments)],
         )
+
+
+def _from_code(code: str, name: str) -> tuple[Any, Any]:
+    """The loader or DataModule, and the model if there is one."""
+    script = Path(code).expanduser().absolute() if code.endswith(".py") else None
+    if script is not None and not script.is_file():
+        raise ConfigError(f"{code} does not exist.")
+    # Under its own name, so that its `__main__` part does not run and workers can import it.
+    sys.path.insert(0, str(script.parent if script else Path.cwd()))
+    try:
+        module = import_module(script.stem if script else code)
+    except ModuleNotFoundError as error:
+        raise ConfigError(f"Cannot import {code}: {error}.") from error
+    if script is not None and Path(getattr(module, "__file__", None) or "").resolve() != script.resolve():
+        raise ConfigError(f"{code} has the name of the module {script.stem}, which is in use. Rename the script.")
+    if not hasattr(module, name):
+        raise ConfigError(
+            f"{code} has no {name!r} at its top level. What `if __name__ == '__main__'` makes is not seen."
+        )
+    value = getattr(module, name)
+    if callable(value):
+        try:
+            inspect.signature(value).bind()
+        except TypeError as error:
+            raise ConfigError(f"{name} must be callable without arguments: {error}.") from error
+        value = value()
+    return value if isinstance(value, tuple) and len(value) == 2 else (value, None)
 
 
 def _from_path(path: str, arguments: list[str]) -> tuple[dict[str, Any], Any]:

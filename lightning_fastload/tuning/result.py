@@ -3,16 +3,21 @@
 import copy
 import os
 import textwrap
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import yaml
 
 from lightning_fastload.core.errors import ConfigError
-from lightning_fastload.tuning.curves import Knee, choose, find_knee, worker_curve
-from lightning_fastload.tuning.trial import FREE_BACKEND, Measurement, Options, Trial
+from lightning_fastload.monitor.diagnose.hot_spots import HotSpot, hot_spots_of
+from lightning_fastload.monitor.output.record import RecordedTuning
+from lightning_fastload.monitor.output.terminal import hot_spot_lines, printable
+from lightning_fastload.tuning import table
+from lightning_fastload.tuning.curves import TIE, Knee, candidates, choose, find_knee, worker_curve
+from lightning_fastload.tuning.table import rate
+from lightning_fastload.tuning.trial import FREE_BACKEND, Options, Setting, Trial
 
 _HEADER = "# Written by fastload tune"
 _WIDTH = 110
@@ -35,22 +40,41 @@ class MachineShare:
 
 
 @dataclass(frozen=True)
+class Suggestion:
+    """A change to the user's code, and what it was measured to give."""
+
+    name: str
+    """The word DataLoader for its best settings, or one of this package's DataModules."""
+    samples_per_s: float
+    gain: float | None
+    """Over the given settings. None if those did not run."""
+    code: str
+
+    def __str__(self) -> str:
+        gain = "" if self.gain is None else f", {self.gain:.2f}x the given settings"
+        return f"{self.name}: {rate(self.samples_per_s)} samples/s{gain}"
+
+
+@dataclass(frozen=True)
 class Tuning:
     """`str()` gives the printed table and its conclusions."""
 
-    given: Options
-    """The DataModule's own settings, with every "auto" resolved."""
+    given: Setting
+    """The loader's own settings, with every "auto" resolved."""
     trials: list[Trial]
-    failed: dict[Options, str]
+    failed: dict[Setting, str]
     """Settings that cannot run here, and why."""
-    untried: list[Options]
+    untried: list[Setting]
     """Those that the budget did not reach."""
     machine: MachineShare
+    profiled: Sequence[HotSpot] = ()
+    notes: Sequence[str] = ()
+    lines_to_paste: Mapping[Setting, str] = field(default_factory=dict)
 
     @property
     def best(self) -> dict[str, Any]:
-        """Keyword arguments for the DataModule."""
-        return self._chosen.options._asdict()
+        """Keyword arguments for the DataModule of this package, or else for the DataLoader."""
+        return (self._chosen.options if self.trials else self.given)._asdict()
 
     @property
     def knee(self) -> Knee | None:
@@ -61,6 +85,26 @@ class Tuning:
     def knee_alone(self) -> Knee | None:
         return self._knee(alone=True)
 
+    @property
+    def hot_spots(self) -> list[HotSpot]:
+        """The costliest first: the user's own steps and lines, or else the phases and steps of the best backend."""
+        if self.profiled or not self.trials or self._chosen.alone is None:
+            return list(self.profiled)
+        return hot_spots_of(self._chosen.alone.stats)
+
+    @property
+    def suggestions(self) -> list[Suggestion]:
+        """For a loader that is not ours: what was measured to be faster than it is now, the fastest first."""
+        given = next((each.samples_per_s for each in self.trials if each.options == self.given), None)
+        real = candidates(self.trials, self.given)
+        found = [
+            Suggestion(each.options.backend, each.samples_per_s, given and each.samples_per_s / given, code)
+            for each in self.trials
+            if (each not in real or each is self._chosen) and (code := self.lines_to_paste.get(each.options))
+        ]
+        faster = [each for each in found if each.gain is None or each.gain > 1 + TIE]
+        return sorted(faster, key=lambda each: -each.samples_per_s)
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the best settings as YAML, to follow another `--config` of `fastload fit`.
 
@@ -69,25 +113,40 @@ class Tuning:
         """
         write_config(Path(path).expanduser(), {}, self.best, self.machine)
 
+    def recorded(self) -> RecordedTuning:
+        suggestions = [(str(each), each.code) for each in self.suggestions]
+        return RecordedTuning(str(self.machine), self._table(), list(self._conclusions()), self.hot_spots, suggestions)
+
     def __str__(self) -> str:
-        prose = [textwrap.fill(text, _WIDTH, subsequent_indent="    ") for text in self._conclusions()]
         title = f"Measured on {self.machine}. 'trainer' and 'workers' are CPU use: 100% is one core."
-        return "\n".join([title, "", *self._table(), "", *prose])
+        wrap = textwrap.TextWrapper(_WIDTH, subsequent_indent="    ", break_long_words=False, break_on_hyphens=False)
+        parts = [
+            [title, "", *table.lines(self._table())] if self.trials else [],
+            list(hot_spot_lines(self.hot_spots)),
+            [printable(line) for text in self._conclusions() for line in wrap.wrap(text)],
+            *([str(each), textwrap.indent(each.code, "    ")] for each in self.suggestions),
+        ]
+        return "\n\n".join("\n".join(part) for part in parts if part)
 
     @property
     def _chosen(self) -> Trial:
-        return choose(self.trials, self.given.backend)
+        return choose(self.trials, self.given)
 
     @property
     def _has_step(self) -> bool:
         return self.trials[0].with_step is not None
 
     def _knee(self, alone: bool) -> Knee | None:
-        curves = {name: worker_curve(self.trials, name, alone) for name, *_ in (each.options for each in self.trials)}
-        backend = max(curves, key=lambda name: len(curves[name]))
-        return find_knee(curves[backend], backend)
+        backends = dict.fromkeys(each.options.backend for each in self.trials)
+        curves = {
+            like: worker_curve(self.trials, like, alone) for like in (self.given.plain(name, 1) for name in backends)
+        }
+        like = max(curves, key=lambda like: len(curves[like]), default=None)
+        return None if like is None else find_knee(curves[like], like)
 
-    def _table(self) -> list[str]:
+    def _table(self) -> list[list[str]]:
+        if not self.trials:
+            return []
         knee, knee_alone = self.knee, self.knee_alone if self._has_step else None
         marks = {
             "given": self.given,
@@ -95,50 +154,16 @@ class Tuning:
             "knee": knee and knee.options,
             "best": self._chosen.options,
         }
-        use = ["trainer", "workers"]
-        rows = [["backend", "num_workers", "prefetch", "pinned", "samples/s", *use]]
-        rows[0] += ["samples/s", "wait", *use] if self._has_step else []
-        notes = [""]
-        for trial in sorted(self.trials, key=_place):
-            backend, workers, prefetch_batches, pin_workers = trial.options
-            row = [backend, str(workers), str(prefetch_batches or "auto"), "yes" if pin_workers else "no"]
-            rate, _, *cpu = _cells(trial.alone)
-            rows.append([*row, rate, *cpu, *(_cells(trial.with_step) if self._has_step else [])])
-            notes.append(", ".join(name for name, options in marks.items() if options == trial.options))
-        widths = [max(map(len, column)) + 2 for column in zip(*rows, strict=True)]
-        lines = [
-            row[0].ljust(widths[0]) + "".join(map(str.rjust, row[1:], widths[1:])) + (f"  <- {note}" if note else "")
-            for row, note in zip(rows, notes, strict=True)
-        ]
-        groups = {" loader alone ": sum(widths[4:7]), " with the step ": sum(widths[7:])}
-        heading = "".join(f"  {title.center(width - 2, '-')}" for title, width in groups.items() if width)
-        return [" " * sum(widths[:4]) + heading, *lines]
+        return table.cells(self.trials, self.given, marks)
 
     def _conclusions(self) -> Iterator[str]:
-        knees = {"The loader alone": self.knee_alone, "With the step, it": self.knee if self._has_step else None}
-        for subject, knee in knees.items():
-            if knee is not None:
-                limit, reach = (
-                    knee.limit,
-                    f"{_rate(knee.samples_per_s)} samples/s at {knee.options.num_workers} worker(s)",
-                )
-                yield f"{subject} reaches {reach}. {limit.summary} {limit.evidence}"
-        if self.knee is not None:
-            yield f"Next: {self.knee.limit.advice}"
-        chosen, by_options = self._chosen, {trial.options: trial for trial in self.trials}
-        best = f"Best: {chosen.options}: {_rate(chosen.samples_per_s)} samples/s"
-        if chosen.options == self.given:
-            best += ", as given"
-        elif given := by_options.get(self.given):
-            best += f", {chosen.samples_per_s / given.samples_per_s:.2f}x the given settings"
-        if free := by_options.get(Options(FREE_BACKEND, 0)):
-            best += f". A free loader gives {free.samples_per_s / chosen.samples_per_s:.2f}x that"
-        yield f"{best}."
-        working = {options.backend for options in by_options}
+        yield from self._findings() if self.trials else ["No setting could be measured."]
+        working = {trial.options.backend for trial in self.trials} | {self.given.backend}
         for reason in dict.fromkeys(self.failed.values()):
             failed = [options for options, theirs in self.failed.items() if theirs == reason]
             names = (str(options) if options.backend in working else options.backend for options in failed)
             yield f"Not run: {'; '.join(dict.fromkeys(names))}. {reason}"
+        yield from self.notes
         if self.machine.cores_taken >= _DISTURBING * self.machine.cores:
             yield (
                 f"Other programs took {self.machine.cores_taken:.1f} of the cores meanwhile, so these figures are "
@@ -146,6 +171,24 @@ class Tuning:
             )
         if self.untried:
             yield f"The budget ran out before {len(self.untried)} setting(s), the first of them {self.untried[0]}."
+
+    def _findings(self) -> Iterator[str]:
+        knees = {"The loader alone": self.knee_alone, "With the step, it": self.knee if self._has_step else None}
+        for subject, knee in knees.items():
+            if knee is not None:
+                reach = f"{rate(knee.samples_per_s)} samples/s at {knee.options.num_workers} worker(s)"
+                yield f"{subject} reaches {reach}. {knee.limit.summary} {knee.limit.evidence}"
+        if self.knee is not None:
+            yield f"Next: {self.knee.limit.advice}"
+        chosen, by_options = self._chosen, {trial.options: trial for trial in self.trials}
+        best = f"Best: {chosen.options}: {rate(chosen.samples_per_s)} samples/s"
+        if chosen.options == self.given:
+            best += ", as given"
+        elif given := by_options.get(self.given):
+            best += f", {chosen.samples_per_s / given.samples_per_s:.2f}x the given settings"
+        if free := by_options.get(Options(FREE_BACKEND, 0)):
+            best += f". A free loader gives {free.samples_per_s / chosen.samples_per_s:.2f}x that"
+        yield f"{best}."
 
 
 class _Dumper(yaml.SafeDumper):
@@ -180,23 +223,3 @@ def check_output(path: Path) -> None:
             path.unlink()
     except OSError as error:
         raise ConfigError(f"Cannot write {path}: {error.strerror or error}.") from error
-
-
-def _place(trial: Trial) -> tuple[Any, ...]:
-    backend, workers, prefetch_batches, pin_workers = trial.options
-    return backend == FREE_BACKEND, backend, pin_workers, prefetch_batches or 0, workers
-
-
-def _rate(samples_per_s: float) -> str:
-    return f"{samples_per_s:,.0f}" if samples_per_s >= 100 else f"{samples_per_s:.1f}"
-
-
-def _cells(measurement: Measurement | None) -> list[str]:
-    if measurement is None:
-        return ["-"] * 4
-    return [
-        _rate(measurement.samples_per_s),
-        f"{measurement.starved_fraction:.0%}",
-        f"{measurement.trainer_cpu_percent:,.0f}%",
-        f"{measurement.worker_cpu_percent:,.0f}%",
-    ]

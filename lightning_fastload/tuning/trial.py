@@ -3,15 +3,17 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from statistics import median
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from lightning_fastload.monitor.measure.stats import PassStats
 
 FREE_BACKEND = "synthetic"
 
+_PREFETCH_FACTOR = 2
+
 
 class Options(NamedTuple):
-    """The DataModule's arguments that are swept."""
+    """The arguments of this package's DataModules that are swept."""
 
     backend: str
     num_workers: int
@@ -22,6 +24,58 @@ class Options(NamedTuple):
         return ", ".join(
             f"{name}={value}" for name, value in self._asdict().items() if value or name not in self._field_defaults
         )
+
+    def plain(self, backend: str, workers: int) -> "Options":
+        """A point on the curve of workers."""
+        return Options(backend, workers)
+
+    def with_depth(self, batches_per_worker: int) -> "Options":
+        return self._replace(prefetch_batches=batches_per_worker * self.num_workers)
+
+    def switches(self, can_pin: bool) -> list[str]:
+        return ["pin_workers"] if can_pin else []
+
+    def oddness(self, given: Any) -> tuple[int, ...]:
+        """Among equally fast settings, the lowest is chosen."""
+        return self.pin_workers, self.prefetch_batches is not None, self.num_workers
+
+
+class LoaderOptions(NamedTuple):
+    """A DataLoader's arguments that are swept. Its methods are those of `Options`."""
+
+    num_workers: int
+    prefetch_factor: int | None = None
+    pin_memory: bool = False
+    persistent_workers: bool = False
+
+    @property
+    def backend(self) -> str:
+        return "DataLoader"
+
+    def __str__(self) -> str:
+        return ", ".join(f"{name}={value}" for name, value in self._asdict().items() if value is not None)
+
+    def plain(self, backend: str, workers: int) -> "LoaderOptions":
+        return LoaderOptions(workers, _PREFETCH_FACTOR if workers else None, self.pin_memory, workers > 0)
+
+    def with_depth(self, batches_per_worker: int) -> "LoaderOptions":
+        return self._replace(prefetch_factor=batches_per_worker)
+
+    def switches(self, can_pin: bool) -> list[str]:
+        return ["persistent_workers", *(["pin_memory"] if can_pin else [])]
+
+    def oddness(self, given: Any) -> tuple[int, ...]:
+        is_usual_depth = self.prefetch_factor in (None, _PREFETCH_FACTOR, given.prefetch_factor)
+        return (
+            self.pin_memory != given.pin_memory,
+            not is_usual_depth,
+            self.num_workers,
+            self != given,
+            not self.persistent_workers,
+        )
+
+
+Setting = Options | LoaderOptions
 
 
 @dataclass(frozen=True)
@@ -56,7 +110,7 @@ class TrialRun(NamedTuple):
 
 @dataclass
 class Trial:
-    options: Options
+    options: Setting
     runs: list[TrialRun]
     """The settings that decide the choice are run more than once."""
 

@@ -26,11 +26,22 @@ class Window:
         self._seconds, self._wave, self._clock = seconds, max(workers, 1), clock
         self._batches = 0
         self._since = 0.0
+        self._asked, self._opened_at = 0.0, 0
+        self.start_s = 0.0
+        """From `begin` to the end of the first step."""
+
+    def begin(self) -> None:
+        """Just before the loader's iterator is made."""
+        self._asked = self._clock()
+
+    def saw_epoch_end(self, batches_per_epoch: int) -> bool:
+        """Once it has closed: whether a measured batch was the first of an epoch."""
+        return self._opened_at // batches_per_epoch != (self._opened_at + self._batches - 1) // batches_per_epoch
 
     def has_opened(self) -> bool:
         if self._count() < _WARM_UP_SHARE * self._seconds or self._batches < self._wave:
             return False
-        self._batches = 0
+        self._opened_at, self._batches = self._batches, 0
         return True
 
     def has_closed(self) -> bool:
@@ -46,6 +57,6 @@ class Window:
     def _count(self) -> float:
         now = self._clock()
         if self._batches == 0:
-            self._since = now
+            self._since, self.start_s = now, self.start_s or now - self._asked
         self._batches += 1
         return now - self._since

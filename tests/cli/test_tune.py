@@ -1,9 +1,12 @@
 import shutil
+import sys
 from pathlib import Path
 
+import lightning as L
 import pytest
 import torch
 import yaml
+from torch.utils.data import DataLoader
 
 from lightning_fastload import DatasetDataModule, tune
 from lightning_fastload.cli.main import main
@@ -89,6 +92,59 @@ def test_settings_that_a_subclass_does_not_take_are_printed_instead(capsys):
     assert main(["tune", *own, "--backends=cpu", "-j0"]) == 0
     assert "OwnData, which does not take them: backend='cpu', prefetch_batches=None" in capsys.readouterr().out
     assert fitted("--config=tuned.yaml")["data"]["init_args"] == {"num_workers": 0}
+
+
+class PlainData(L.LightningDataModule):
+    def __init__(self, num_workers: int = 1):
+        super().__init__()
+        self.num_workers = num_workers
+
+    def train_dataloader(self):
+        return DataLoader(range(8), num_workers=self.num_workers)
+
+
+def test_any_datamodule_of_a_config_gets_the_settings_that_it_takes(capsys):
+    own = [f"--model={__name__}.OwnModel", f"--data={__name__}.PlainData", "--trainer.devices=1"]
+    assert main(["tune", *own, "-j0"]) == 0
+    assert "PlainData, which does not take them: prefetch_factor=" in capsys.readouterr().out
+    assert fitted("--config=tuned.yaml")["data"]["init_args"].keys() == {"num_workers"}
+
+
+SCRIPT = """
+import time
+from torch.utils.data import DataLoader
+
+class Slow(list):
+    def __getitem__(self, index):
+        time.sleep(0.005)  # \x1b[2J
+        return index
+
+loader = DataLoader(Slow(range(9)))
+make, needs_size = lambda: (loader, len), lambda size: loader
+assert __name__ != "__main__"
+"""
+
+
+def test_a_loader_in_a_script(capsys, monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    Path("my script.py").write_text(SCRIPT)
+    assert main(["tune", "my script.py:make", "-j0", "--report-dir=run"]) == 0
+    printed = capsys.readouterr().out
+    assert all(text in printed for text in ("with the step", "Slow.__getitem__", "my script.py:7", r"# \x1b[2J"))
+    assert main(["report", "run"]) == 0
+    assert "time.sleep(0.005)" in Path("report.html").read_text()
+    assert not Path("tuned.yaml").exists()
+    Path("json.py").touch()
+    for target, message in {
+        "missing.py:loader": "missing.py does not exist",
+        "no.such.module:loader": "Cannot import",
+        "my script.py:other": "has no 'other' at its top level",
+        "my script.py:needs_size": "callable without arguments",
+        "my script.py:time": "not a module",
+        "json.py:loader": "Rename the script",
+    }.items():
+        assert main(["tune", target]) == 1
+        assert message in capsys.readouterr().err
 
 
 def test_a_saved_result_follows_the_users_own_config(graph):

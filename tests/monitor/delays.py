@@ -27,6 +27,14 @@ class Delayed:
         return np.full(3, index, np.float32)
 
 
+class OpenedOnFirstUse(Delayed):
+    handle = None
+
+    def __getitem__(self, index):
+        self.handle = "opened"
+        return super().__getitem__(index)
+
+
 class DelayedCollate:
     def __init__(self, seconds, spend=time.sleep):
         self.seconds, self.spend = seconds, spend

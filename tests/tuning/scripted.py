@@ -4,7 +4,7 @@ import pytest
 
 from lightning_fastload.core.errors import FastloadError
 from lightning_fastload.monitor.measure.stats import CpuUsage, LoopTimes, PassStats, ProducerGroup, Setting
-from lightning_fastload.tuning import search
+from lightning_fastload.tuning import bench, search
 from lightning_fastload.tuning.result import MachineShare, Tuning
 from lightning_fastload.tuning.trial import Measurement, Options, TrialRun
 
@@ -57,3 +57,4 @@ def unavailable(options):
 def shorten_trials(monkeypatch: pytest.MonkeyPatch, seconds=0.05):
     """For real sweeps: with a generous budget every setting is then reached, however busy the machine is."""
     monkeypatch.setattr(search, "LONGEST_TRIAL_S", seconds)
+    monkeypatch.setattr(bench, "LONGEST_PROFILE_S", seconds)

@@ -32,7 +32,7 @@ def test_the_step_moves_the_knee_below_that_of_the_loader_alone():
     [
         ({"load_s": 1.0}, 16, "cores", "decode"),
         ({"load_s": 1.0, "phase": "read", "lanes": 4}, 4, "storage", "storage"),
-        ({"load_s": 1.0, "phase": "read"}, 64, "workers", "storage"),
+        ({"load_s": 1.0, "phase": "read"}, 128, "workers", "storage"),
         ({"load_s": 1.0, "phase": "gather", "lanes": 4}, 4, "contention", "gather"),
         ({"load_s": 1.0, "receive_s": 0.25}, 4, "main_process", None),
     ],

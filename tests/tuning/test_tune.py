@@ -144,7 +144,8 @@ def test_a_steps_own_error_comes_through_and_the_settings_are_restored(photos):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ({"data": DataLoader(range(3))}, "not a DataLoader"),
+        ({"data": range(3)}, "not a range"),
+        ({"data": DataLoader(range(3)), "backends": ["cpu"]}, "A DataLoader has none"),
         ({"data": "nowhere"}, "nowhere does not exist"),
         ({"model": torch.nn.Linear(1, 1)}, "not a Linear"),
         ({"trainer": "cpu"}, "needs a LightningModule"),

@@ -38,13 +38,16 @@ class _Section:
 def render(records: Sequence[Record]) -> str:
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     template = environment.from_string(resources.files(__package__).joinpath("page.html").read_text(encoding="utf-8"))
+    named = list(zip(_distinct_names(records), records, strict=True))
     with charts.styled():
-        runs = [_section(name, record) for name, record in zip(_distinct_names(records), records, strict=True)]
+        runs = [_section(name, record) for name, record in named if record.passes]
         comparison = None
         if len(runs) > 1:
             rows = [(f"{run.name}: {run.main.stage}, epoch {run.main.epoch}", run.main.figures) for run in runs]
             comparison = tabulate("run", rows, MAIN_COLUMNS), charts.side_by_side({run.name: run.main for run in runs})
-    return template.render(runs=runs, comparison=comparison, most_rows=_MOST_ROWS)
+    tunings = [(name, record) for name, record in named if record.tuning]
+    names = [name for name, _ in named]
+    return template.render(names=names, tunings=tunings, runs=runs, comparison=comparison, most_rows=_MOST_ROWS)
 
 
 def _distinct_names(records: Sequence[Record]) -> list[str]:

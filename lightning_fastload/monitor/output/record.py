@@ -9,12 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from lightning_fastload.core.errors import DataError
+from lightning_fastload.monitor.diagnose.hot_spots import HotSpot
 from lightning_fastload.monitor.diagnose.verdict import Finding, Verdict
 from lightning_fastload.monitor.measure.events import Event
 from lightning_fastload.monitor.measure.figures import Figures, by_name
 
 FORMAT = "fastload-record"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 LARGEST_BYTES = 256 * 2**20
 
 _FILE_NAME = re.compile(r"record(?:-(?P<number>\d+))?\.json")
@@ -42,6 +43,7 @@ class RecordedPass:
     ranks: list[RecordedRank]
     timelines: dict[int, list[Event]]
     """By rank. Most passes have none."""
+    hot_spots: list[HotSpot]
 
     @property
     def slowest(self) -> RecordedRank:
@@ -51,11 +53,26 @@ class RecordedPass:
 
 
 @dataclass(frozen=True)
+class RecordedTuning:
+    """What `tune` printed."""
+
+    machine: str
+    table: list[list[str]]
+    """The headings, and a row for each trial."""
+    conclusions: list[str]
+    hot_spots: list[HotSpot]
+    suggestions: list[tuple[str, str]]
+    """What each gave, and its code."""
+
+
+@dataclass(frozen=True)
 class Record:
     name: str
     path: Path
     created: str
     passes: list[RecordedPass]
+    tuning: RecordedTuning | None = None
+    """A record has either this or passes."""
 
 
 def read_records(path: Path) -> list[Record]:
@@ -85,13 +102,15 @@ def _read(path: Path) -> Record:
         raise DataError(f"{path} is not valid JSON: {error}.") from error
     if not isinstance(content, dict) or content.get("format") != FORMAT:
         hint = " It is a trace: open it in Perfetto." if isinstance(content, dict) and "traceEvents" in content else ""
-        raise DataError(f"{path} is not a record of LoaderLatency, DeviceOverlap or LoaderMonitor.{hint}")
-    if content.get("version") != FORMAT_VERSION:
+        raise DataError(f"{path} is not a record of LoaderLatency, DeviceOverlap, LoaderMonitor or tune.{hint}")
+    if content.get("version") not in range(1, FORMAT_VERSION + 1):
         raise DataError(
-            f"{path} has version {content.get('version')!r}, and this release reads version {FORMAT_VERSION}. "
+            f"{path} has version {content.get('version')!r}, and this release reads versions up to {FORMAT_VERSION}. "
             "Upgrade lightning-fastload."
         )
     try:
+        if content.get("tuning") is not None:
+            return Record(_name(path), path, str(content["created"]), [], _tuning(content["tuning"]))
         timelines: dict[int, dict[int, list[Event]]] = {}
         for timeline in content["timelines"]:
             events = [_event(*event) for event in timeline["events"]]
@@ -122,7 +141,30 @@ def _pass(entry: dict[str, Any], timelines: dict[int, list[Event]]) -> RecordedP
         ),
         list(map(_rank, _non_empty(entry, "ranks"))),
         timelines,
+        list(map(_hot_spot, entry.get("hot_spots", ()))),
     )
+
+
+def _tuning(entry: dict[str, Any]) -> RecordedTuning:
+    table = [list(map(str, row)) for row in entry["table"]]
+    if table and ("samples/s" not in table[0] or len(set(map(len, table))) > 1):
+        raise ValueError("the table of trials lacks cells")
+    return RecordedTuning(
+        str(entry["machine"]),
+        table,
+        list(map(str, entry["conclusions"])),
+        list(map(_hot_spot, entry["hot_spots"])),
+        [(str(gain), str(code)) for gain, code in entry["suggestions"]],
+    )
+
+
+def _hot_spot(entry: dict[str, Any]) -> HotSpot:
+    share, ms, waiting = (
+        _number(entry["share"]),
+        _number(entry["ms_per_batch"]),
+        _unless_none(_number, entry["waiting"]),
+    )
+    return HotSpot(str(entry["name"]), _unless_none(str, entry["location"]), share, ms, waiting, str(entry["source"]))
 
 
 def _finding(entry: dict[str, Any]) -> Finding:

@@ -13,14 +13,16 @@ from time import perf_counter
 from typing import Any
 
 from lightning_fastload.core.errors import ConfigError, FastloadWarning
+from lightning_fastload.monitor.diagnose.hot_spots import hot_spots_of
 from lightning_fastload.monitor.diagnose.summary import PassSummary
 from lightning_fastload.monitor.measure.figures import figures_of, in_groups
 from lightning_fastload.monitor.measure.stats import PassStats
-from lightning_fastload.monitor.output.record import FORMAT, FORMAT_VERSION
+from lightning_fastload.monitor.output.record import FORMAT, FORMAT_VERSION, RecordedTuning
 from lightning_fastload.monitor.output.trace import chrome_trace
 
 # The files are rewritten whole, so in a long run of short epochs some writes are put off.
 _RUN_TIME_PER_WRITE_TIME = 100
+_TRACE_VERSION = 1
 
 
 class RecordWriter:
@@ -36,6 +38,7 @@ class RecordWriter:
         self._passes: list[dict[str, Any]] = []
         self._timelines: dict[tuple[str, bool], list[dict[str, Any]]] = {}
         """By stage, and by whether the pass is a later one than the stage's first."""
+        self._tuning: RecordedTuning | None = None
         self._unwritten = False
         self._failing = False
         self._due = 0.0
@@ -52,7 +55,7 @@ class RecordWriter:
         return None
 
     def add(self, summaries: Sequence[PassSummary], groups: Collection[str]) -> None:
-        self._created = self._created or datetime.now(timezone.utc).isoformat(timespec="seconds")
+        self._created = self._created or _now()
         for summary in summaries:
             is_later = (summary.stage, False) in self._timelines
             self._timelines[summary.stage, is_later] = _timelines(summary, len(self._passes))
@@ -60,6 +63,10 @@ class RecordWriter:
         self._unwritten = True
         if perf_counter() >= self._due:
             self.flush()
+
+    def add_tuning(self, tuning: RecordedTuning) -> None:
+        self._created, self._tuning, self._unwritten = _now(), tuning, True
+        self.flush()
 
     def flush(self) -> None:
         """Write what is new. A failure warns once, and the next write that succeeds makes up for it."""
@@ -70,8 +77,9 @@ class RecordWriter:
         record = {"format": FORMAT, "version": FORMAT_VERSION, "created": self._created, "passes": self._passes}
         try:
             self.folder.mkdir(parents=True, exist_ok=True)
-            self._write("record", record | {"timelines": timelines})
-            self._write("trace", chrome_trace(timelines, FORMAT_VERSION))
+            self._write("record", record | {"timelines": timelines, "tuning": self._tuning and asdict(self._tuning)})
+            if self._passes:
+                self._write("trace", chrome_trace(timelines, _TRACE_VERSION))
         except OSError as error:
             if not self._failing:
                 message = f"Cannot write the report to {self.folder}: {error}. The run goes on, and tries again later."
@@ -106,8 +114,12 @@ class RecordWriter:
         return True
 
 
+def _now() -> str:
+    return datetime.now(timezone.utc).isoformat(timespec="seconds")
+
+
 def _entry(summary: PassSummary, groups: Collection[str]) -> dict[str, Any]:
-    verdict = summary.verdict
+    verdict, slowest = summary.verdict, max(summary.ranks, key=lambda stats: stats.starved_fraction)
     return {
         "stage": summary.stage,
         "epoch": summary.epoch,
@@ -117,6 +129,7 @@ def _entry(summary: PassSummary, groups: Collection[str]) -> dict[str, Any]:
             "max_speedup": verdict.max_speedup,
             "speedup_is_floor": verdict.speedup_is_floor,
         },
+        "hot_spots": [asdict(spot) for spot in hot_spots_of(slowest)],
         "ranks": [
             {
                 "rank": stats.rank,

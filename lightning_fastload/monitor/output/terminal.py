@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator, Sequence
 
 from tqdm import tqdm
 
+from lightning_fastload.monitor.diagnose.hot_spots import HotSpot
 from lightning_fastload.monitor.diagnose.summary import PassSummary
 from lightning_fastload.monitor.measure.figures import LOADER, by_name, in_groups
 from lightning_fastload.monitor.output.columns import COPY_RATE, MAIN_COLUMNS, tabulate
@@ -19,6 +20,21 @@ def print_summaries(summaries: Sequence[PassSummary], groups: Collection[str]) -
     """A row for each pass, above any progress bar. The verdicts come with the loader's figures."""
     if summaries:
         tqdm.write("\n".join([*_table(summaries, groups), *(_verdicts(summaries) if LOADER in groups else ())]))
+
+
+def hot_spot_lines(spots: Sequence[HotSpot]) -> Iterator[str]:
+    if spots:
+        yield f"Hot spots, of {spots[0].ms_per_batch / spots[0].share:,.1f} ms that one worker needs for a batch:"
+    for spot in spots:
+        activity = "" if spot.waiting is None else f" ({spot.activity})"
+        yield printable(f"{spot.share:6.0%}  {spot.name}{activity}  {spot.location or ''}".rstrip())
+        if spot.source:
+            yield printable(f"            {spot.source}")
+
+
+def printable(text: str) -> str:
+    """A user's text, without anything that a terminal would act on."""
+    return "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)
 
 
 def _table(summaries: Sequence[PassSummary], groups: Collection[str]) -> Iterator[str]:

@@ -10,6 +10,7 @@ from lightning_fastload.core.spans import PHASES
 from lightning_fastload.monitor.diagnose import diagnosis
 from lightning_fastload.monitor.output.record import read_records
 from lightning_fastload.tuning.curves import find_knee
+from lightning_fastload.tuning.trial import Options
 from tests.monitor.delays import Delayed, burn
 from tests.tuning.scripted import measured
 
@@ -40,7 +41,7 @@ def advice_of(measurement):
 )
 def test_the_monitor_and_tune_give_the_kinds_advice(kind, phase, words):
     assert words in advice_of(saturated(kind, phase))
-    assert words in find_knee({n: saturated(kind, phase, n) for n in (1, 2, 4)}, "cpu").limit.advice
+    assert words in find_knee({n: saturated(kind, phase, n) for n in (1, 2, 4)}, Options("cpu", 1)).limit.advice
 
 
 @pytest.mark.parametrize("kind", [DatasetDataModule, ImageDataModule])

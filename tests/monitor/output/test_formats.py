@@ -6,15 +6,16 @@ from pathlib import Path
 import pytest
 
 from lightning_fastload.core.spans import PHASES, Span
+from lightning_fastload.monitor.diagnose.hot_spots import HotSpot
 from lightning_fastload.monitor.diagnose.summary import summarise
 from lightning_fastload.monitor.measure.figures import ALL_GROUPS
 from lightning_fastload.monitor.measure.stats import CpuUsage
 from lightning_fastload.monitor.measure.timeline import Copy
-from lightning_fastload.monitor.output.record import read_records
+from lightning_fastload.monitor.output.record import RecordedTuning, read_records
 from lightning_fastload.monitor.output.record_writer import RecordWriter
 from tests.monitor.runs import accumulated, on_cpu
 
-STORED = Path(__file__).parents[1] / "stored" / "v1"
+STORED = Path(__file__).parents[1] / "stored"
 FREE_TO_CHANGE = ("created", "summary", "evidence", "advice")
 FIGURES = {
     "loader/train/setup_s": 1.5,
@@ -42,6 +43,13 @@ FIGURES = {
     "overlap/train/copy_gb_per_s": 10,
     "overlap/train/pinned_fraction": 1,
 }
+TUNING = RecordedTuning(
+    "2 core(s), with batches on cpu",
+    [["loader", "num_workers", "samples/s", "trainer", "workers", ""], ["DataLoader", "2", "90.0", "1%", "9%", "best"]],
+    ["Best: num_workers=2."],
+    [HotSpot("Photos.__getitem__", "train.py:12", 0.75, 30.0, 1.0, "data = fetch(url)")],
+    [("DataLoader: 90.0 samples/s", "train_loader = DataLoader(..., num_workers=2)")],
+)
 
 
 def scripted_pass():
@@ -76,8 +84,9 @@ def test_the_logged_keys():
     assert scripted_pass()[0].figures == pytest.approx(FIGURES, rel=0.01)
 
 
-def test_a_record_of_version_1_is_read():
-    ((only,),) = (record.passes for record in read_records(STORED))
+@pytest.mark.parametrize("version", ["v1", "v2"])
+def test_a_stored_record_is_read(version):
+    ((only,),) = (record.passes for record in read_records(STORED / version))
     assert (only.stage, only.epoch) == ("train", 7)
     assert only.figures == pytest.approx({key.rpartition("/")[2]: value for key, value in FIGURES.items()}, rel=0.01)
     findings = [(each.code, each.phase, each.rank) for each in only.verdict.findings]
@@ -96,7 +105,16 @@ def test_a_record_of_version_1_is_read():
     ]
 
 
-@pytest.mark.parametrize("name", ["record.json", "trace.json"])
-def test_version_1_is_written(name, tmp_path):
+@pytest.mark.parametrize("sample", ["v2/record.json", "v1/trace.json"])
+def test_the_current_versions_are_written(sample, tmp_path):
     write_sample(tmp_path)
-    assert fixed_part(tmp_path / name) == fixed_part(STORED / name)
+    assert fixed_part(tmp_path / Path(sample).name) == fixed_part(STORED / sample)
+
+
+def test_version_2_adds_causes_hot_spots_and_tunings(tmp_path):
+    (only,) = read_records(STORED / "v2")[0].passes
+    assert [each.cause for each in only.verdict.findings] == [None, "work"]
+    assert (only.hot_spots[0].name, only.hot_spots[0].share) == ("decode", pytest.approx(0.94))
+    RecordWriter(tmp_path).add_tuning(TUNING)
+    assert fixed_part(tmp_path / "record.json") == fixed_part(STORED / "v2" / "tuning.json")
+    assert read_records(STORED / "v2" / "tuning.json")[0].tuning == TUNING

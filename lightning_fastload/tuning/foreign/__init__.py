@@ -1,0 +1,1 @@
+"""Tuning loaders that are not ours: a DataLoader, or those of any LightningDataModule."""

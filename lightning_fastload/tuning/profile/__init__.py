@@ -1,0 +1,1 @@
+"""Finding the lines and the steps on which loading spends its time."""
