@@ -12,7 +12,7 @@ from lightning_fastload.tuning.profile.sampler import Sampler
 
 
 def profile(loader: Any, sampler: Sampler, seconds: float, most_s: float, on_batch: Callable[[], object]) -> None:
-    """What was learnt stays in `sampler`, also if the loader fails. A first batch that takes `most_s` is the only one."""
+    """What was learnt stays in `sampler`, even if the loader fails. A first batch of `most_s` is the only one."""
     with ExitStack() as undo:
         undo.callback(torch.set_num_threads, torch.get_num_threads())
         torch.set_num_threads(1)  # As in a worker.
