@@ -71,6 +71,11 @@ def variables(roots: Roots) -> list[Variable]:
     return list(found.values())
 
 
+def named_values(roots: Roots) -> list[Any]:
+    """The values of all such variables, those of `__main__` included."""
+    return [variable.value for each in walk(roots) for variable in _variables_of(each.value)]
+
+
 def is_importable(value: Any) -> bool:
     """Whether a pickle has only the name of this module, class or function."""
     if isinstance(value, ModuleType):
