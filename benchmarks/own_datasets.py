@@ -4,6 +4,7 @@ python benchmarks/own_datasets.py [FOLDER]
 """
 
 import argparse
+import re
 from functools import partial
 
 import numpy as np
@@ -81,10 +82,10 @@ def main():
     parser.add_argument("--workers", type=int, default=usable_cores())
     parser.add_argument("--rounds", type=int, default=9)
     parser.add_argument("--seconds", type=float, default=0.25, help="of each round, at least")
-    parser.add_argument("--only", default="", help="a part of the titles to run")
+    parser.add_argument("--only", default="", help="a pattern for the titles to run")
     flags = parser.parse_args()
     for name, dataset, collate_fn, batch_size, workers in cases(flags.folder, flags.workers):
-        if flags.only not in (title := f"{name}, batches of {batch_size}, {workers} workers"):
+        if not re.search(flags.only, title := f"{name}, batches of {batch_size}, {workers} workers"):
             continue
         options = {"batch_size": batch_size, "num_workers": workers, "shuffle": True, "collate_fn": collate_fn}
         data = DatasetDataModule(dataset, **options)

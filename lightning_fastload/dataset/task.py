@@ -1,15 +1,17 @@
 """One split of a user's Dataset, and how a batch is made from it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any
 
-from torch.utils.data import StackDataset, Subset, default_collate, default_convert
+import numpy as np
+import torch
+from torch.utils.data import StackDataset, Subset, TensorDataset, default_collate, default_convert
 
 from lightning_fastload.core.keys import derive_key
 from lightning_fastload.core.plan import PlannedBatch
-from lightning_fastload.runtime.collate import collate_into
+from lightning_fastload.runtime.collate import collate_into, is_dense, rows_into
 from lightning_fastload.runtime.job import NO_SAMPLE, Job
 from lightning_fastload.runtime.seeding import GlobalSeeds, Seed
 from lightning_fastload.runtime.user_code.worker_info import WorkerIdentity
@@ -44,6 +46,11 @@ class DatasetTask:
     def produce(self, planned: PlannedBatch, job: Job) -> Any:
         if job.worker is not None:
             self._enter_worker(*job.worker, planned.key)
+        if self._is_default_collation() and (table := _tensor_rows(self.dataset, planned.ids)):
+            batch = [rows_into(job, tensor, table[1]) for tensor in table[0]]
+            job.lap("read")
+            job.lap("collate")
+            return batch
         work = partial(self._make_batch, planned, job)
         return self.seeds.run(work, len(planned), int(planned.keys[0]), borrow=job.worker is None)
 
@@ -82,9 +89,10 @@ class DatasetTask:
         if not self.batched:
             (sample,) = samples
             return (self.collate_fn or default_convert)(sample)
-        if self.collate_fn is None or self.collate_fn is default_collate:
-            return collate_into(job, samples)
-        return self.collate_fn(samples)
+        return collate_into(job, samples) if self._is_default_collation() else self.collate_fn(samples)  # type: ignore[misc]
+
+    def _is_default_collation(self) -> bool:
+        return self.batched and (self.collate_fn is None or self.collate_fn is default_collate)
 
     def _enter_worker(self, index: int, workers: int, key: int) -> None:
         if self._identity is not None:
@@ -97,6 +105,23 @@ class DatasetTask:
             identity.seed_global_generators()
             self.worker_init_fn(index)
         self._identity = identity
+
+
+def _tensor_rows(dataset: Any, ids: np.ndarray) -> tuple[Sequence[torch.Tensor], torch.Tensor] | None:
+    """The tensors and the rows of them, if the Dataset is torch's own over tensors, or a part of that."""
+    subsets = []
+    while type(dataset) is Subset:
+        subsets.append(dataset.indices)
+        dataset = dataset.dataset
+    if type(dataset) is not TensorDataset or not all(map(is_dense, dataset.tensors)):
+        return None
+    for indices in subsets:
+        if isinstance(indices, np.ndarray) or is_dense(indices):
+            ids = np.asarray(indices)[ids]
+        else:
+            ids = np.array([indices[index] for index in ids.tolist()])
+    in_range = ids.ndim == 1 and ids.dtype.kind in "iu" and 0 <= ids.min() <= ids.max() < len(dataset)
+    return (dataset.tensors, torch.from_numpy(ids.astype(np.int64))) if in_range else None
 
 
 def _fetches_batches(dataset: Any) -> bool:
