@@ -3,7 +3,7 @@
 import os
 import weakref
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from time import perf_counter
 from types import FunctionType
 from typing import Any, TypeVar
@@ -80,7 +80,7 @@ class GlobalSeeds:
         quick = self._sample_s is not None and self._sample_s < _QUICK_SAMPLE_S
         skipped = list(self._unused) if quick else []
         seeded = [generator for generator in GLOBAL if generator not in skipped]
-        with _restored([*seeded, *kept] if borrow else ()):
+        with _restored([*seeded, *kept]) if borrow and (seeded or kept) else nullcontext():
             if len(kept) > _MOST_KEPT_PER_SAMPLE:
                 _seeder(kept)(first_key)
                 kept = []

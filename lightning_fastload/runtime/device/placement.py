@@ -1,14 +1,23 @@
 """Which device this rank feeds, and where its workers run."""
 
 import os
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 from lightning.pytorch import Trainer
 
 from lightning_fastload.core.errors import BackendUnavailableError, ConfigError
 from lightning_fastload.runtime.host import limits, topology
-from lightning_fastload.runtime.lightning.ranks import Ranks
+
+
+class LocalRanks(Protocol):
+    """A rank's place on its node."""
+
+    @property
+    def local_rank(self) -> int: ...
+
+    @property
+    def local_ranks(self) -> int: ...
 
 
 def parse_device(device: str | torch.device) -> torch.device:
@@ -40,7 +49,7 @@ def find_device(requested: str | torch.device | None, trainer: Trainer | None, g
 
 
 def find_worker_cpus(
-    workers: int, ranks: Ranks, device: torch.device, trainer: Trainer | None
+    workers: int, ranks: LocalRanks, device: torch.device, trainer: Trainer | None
 ) -> list[tuple[int, ...]]:
     """The CPUs to pin each of this rank's workers to."""
     if not hasattr(os, "sched_setaffinity"):

@@ -119,14 +119,14 @@ class Stage(Claim):
         with self._in_use:
             if not run.pending:
                 self.batch_bytes = max(self.batch_bytes, self._sample_bytes * len(run.waiting[0]))
-                self._keep_to(self.allowed_buffers(self._executor.settings.buffer_bytes))
+                self._keep_to_budget()
                 self._submit(run)
                 self._top_up(run)
             value, span, nbytes = self._executor.result(run.pending[0][1])
             planned, _ = run.pending.popleft()
             run.last_step = planned.step
             self._note_size(nbytes + (payload_bytes(planned.earlier) if isinstance(planned, Continued) else 0))
-            self._keep_to(self.allowed_buffers(self._executor.settings.buffer_bytes))
+            self._keep_to_budget()
             self._top_up(run)
         return Result(planned, value, [*planned.spans, span] if isinstance(planned, Continued) else [span])
 
@@ -135,7 +135,7 @@ class Stage(Claim):
         run.waiting.popleft()
 
     def _top_up(self, run: _Run) -> None:
-        ahead = self._ahead()
+        ahead = self._ahead() if self._buffers else 0
         while len(run.pending) < ahead and (planned := run.peek()) is not None:
             # Between two passes the training process may change what it shares with the workers.
             if self._executor.shares_state and planned.step <= (
@@ -143,6 +143,10 @@ class Stage(Claim):
             ):
                 break
             self._submit(run)
+
+    def _keep_to_budget(self) -> None:
+        if self._executor.capacity:
+            self._keep_to(self.allowed_buffers(self._executor.settings.buffer_bytes))
 
     def _keep_to(self, buffers: int) -> None:
         shrinks, self._buffers = buffers < self._buffers, buffers

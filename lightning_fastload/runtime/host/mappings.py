@@ -171,7 +171,7 @@ class MappedFiles:
         found, folder = defaultdict(list), f"/proc/{os.getpid()}/fd"
         for number in os.listdir(folder):
             with suppress(OSError):
-                found[os.readlink(route := f"{folder}/{number}")].append(route)
+                found[os.readlink(f"{folder}/{number}")].append(f"{folder}/{number}")
         return found
 
     def _reach(self, mapping: _Mapping) -> MappedFile | None:

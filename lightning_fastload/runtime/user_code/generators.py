@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from numpy.random.mtrand import get_bit_generator
 from xxhash import xxh3_64_intdigest
 
 _TWISTER_BYTES = 4 * 625  # 624 words, and the position among them.
@@ -25,7 +26,7 @@ class Generator(NamedTuple):
 
 def _numpy_state() -> Any:
     """`np.random.get_state` takes 90 µs, which is as long as a whole batch of small samples."""
-    bits = np.random.get_bit_generator()
+    bits = get_bit_generator()
     if type(bits) is not np.random.MT19937:
         return _Slow(np.random.get_state(legacy=False))
     address = bits.ctypes.state_address
@@ -76,7 +77,7 @@ def kept_generator(value: Any) -> Generator | None:
         bits = value.bit_generator
         found = Generator(partial(_seed_bits, bits), lambda: bits.state, partial(setattr, bits, "state"))
     elif (
-        issubclass(kind, np.random.RandomState) and (bits := value._bit_generator) is not np.random.get_bit_generator()
+        issubclass(kind, np.random.RandomState) and (bits := value._bit_generator) is not get_bit_generator()
     ):
         seed = (lambda key: value.seed(key >> 32)) if type(bits) is np.random.MT19937 else partial(_seed_bits, bits)
         found = Generator(seed, partial(value.get_state, legacy=False), value.set_state)

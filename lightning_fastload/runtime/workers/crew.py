@@ -182,7 +182,8 @@ class Crew:
         code = process.wait()
         if was_unfit_to_fork(code) and process.lost_its_template():
             return self._start(seat)
-        fate, error = f"{process.name} {describe_end(code)}", None
+        fate = f"{process.name} {describe_end(code)}"
+        error: FastloadError | None = None
         if seat.queue:
             ticket = seat.queue[0]
             ticket.attempts += 1

@@ -45,7 +45,8 @@ class _Template:
                 header, descriptors, _, _ = socket.recv_fds(self._orders, NUMBER.size, 3)
                 if not header:
                     return
-                self._obey(pickle.loads(self._orders.recv(*NUMBER.unpack(header), socket.MSG_WAITALL)), descriptors)
+                (nbytes,) = NUMBER.unpack(header)
+                self._obey(pickle.loads(self._orders.recv(nbytes, socket.MSG_WAITALL)), descriptors)
 
     def _obey(self, order: Load | Drop | Fork, descriptors: list[int]) -> None:
         if isinstance(order, Load):
