@@ -7,8 +7,8 @@ from functools import partial
 import torch
 
 from lightning_fastload.core.checks import check_int
-from lightning_fastload.runtime.workers.pinning import pin_in_place
 from lightning_fastload.runtime.host.limits import buffer_budget
+from lightning_fastload.runtime.workers.pinning import pin_in_place
 from lightning_fastload.runtime.workers.pool import WorkerPool
 
 WORKER_TIMEOUT_S = 300.0

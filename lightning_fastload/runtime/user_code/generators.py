@@ -76,9 +76,7 @@ def kept_generator(value: Any) -> Generator | None:
     elif issubclass(kind, np.random.Generator):
         bits = value.bit_generator
         found = Generator(partial(_seed_bits, bits), lambda: bits.state, partial(setattr, bits, "state"))
-    elif (
-        issubclass(kind, np.random.RandomState) and (bits := value._bit_generator) is not get_bit_generator()
-    ):
+    elif issubclass(kind, np.random.RandomState) and (bits := value._bit_generator) is not get_bit_generator():
         seed = (lambda key: value.seed(key >> 32)) if type(bits) is np.random.MT19937 else partial(_seed_bits, bits)
         found = Generator(seed, partial(value.get_state, legacy=False), value.set_state)
     elif issubclass(kind, torch.Generator) and value is not torch.default_generator:
