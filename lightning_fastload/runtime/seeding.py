@@ -52,7 +52,7 @@ class GlobalSeeds:
     def find_generators(self) -> list[Generator]:
         """Those that the user's objects keep. They are looked for once."""
         if self._kept is None:
-            values = [found.value for found in reach.walk(self._user_objects, opaque=("albumentations",))]
+            values = [found.value for found in reach.walk(self._user_objects, opaque=("albumentations.",))]
             self._kept = list(filter(None, map(kept_generator, values)))
             self._pipelines = albumentations_pipelines(values)
             codes = (code for each in values if type(each) is FunctionType for code in reach.codes_in(each.__code__))

@@ -1,11 +1,13 @@
 """Walking over what a user's objects hold, and over what the user's own code names."""
 
 import dis
+import os
 import site
 import sys
 import sysconfig
 from collections import deque
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from functools import cache, cached_property, lru_cache, partial
 from itertools import islice
 from types import CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType
@@ -18,7 +20,7 @@ _ATOMS = {type(None), bool, int, float, complex, str, bytes, range}
 # Longer containers hold samples, which are all alike, unless they hold Datasets.
 _MOST_ITEMS = 64
 # Their objects lead to all of a run, and hold nothing of a Dataset's.
-_OPAQUE = ("lightning_fastload.", "lightning.", "pytorch_lightning.", "logging", "threading", "pandas.", "pyarrow.")
+_OPAQUE = ("lightning_fastload.", "lightning.", "pytorch_lightning.", "logging.", "threading.", "pandas.", "pyarrow.")
 
 
 class Found(NamedTuple):
@@ -52,23 +54,25 @@ def walk(roots: Roots, opaque: tuple[str, ...] = ()) -> Iterator[Found]:
         if type(found.value) not in _ATOMS and id(found.value) not in seen:
             seen[id(found.value)] = found.value
             yield found
-            if not str(type(found.value).__module__).startswith(opaque):
+            if not f"{type(found.value).__module__}.".startswith(opaque):
                 queue += (Found(value, step, found) for step, value in _parts(found.value))
 
 
 def variables(roots: Roots) -> list[Variable]:
-    """The variables of the user's modules and classes that the code of these objects names."""
-    found = {
-        (id(variable.holder), variable.name): variable
-        for each in walk(roots)
-        for variable in _variables_of(each.value)
-        if not isinstance(variable.value, ModuleType)
-        and is_importable(variable.holder)
-        and (
-            isinstance(variable.holder, type) or is_importable(each.value) or not _is_home(variable.holder, each.value)
-        )
-    }
-    return list(found.values())
+    """The variables of the user's modules and classes that the code of these objects names.
+
+    Not those that a function both reads and assigns: they record what it has set up in this process.
+    """
+    found, self_managed = {}, set()
+    for each in walk(roots):
+        for variable in _variables_of(code := each.value):
+            key, at_home = (id(variable.holder), variable.name), _is_home(variable.holder, code)
+            if at_home and variable.name in _names_in(code.__code__).assigned:
+                self_managed.add(key)
+            # A function that is pickled whole brings its own copy of its module's variables.
+            if is_importable(variable.holder) and (is_importable(code) or not at_home):
+                found[key] = variable
+    return [each for key, each in found.items() if key not in self_managed and not isinstance(each.value, ModuleType)]
 
 
 def named_values(roots: Roots) -> list[Any]:
@@ -94,7 +98,8 @@ def is_users(module_name: str | None) -> bool:
     if module_name == "__main__":
         return True
     file = _attributes(sys.modules.get(module_name or "")).get("__file__")
-    return isinstance(file, str) and not file.startswith(_libraries()) and not f"{module_name}.".startswith(_OPAQUE)
+    outside = isinstance(file, str) and os.path.isabs(file) and not file.startswith(_libraries())
+    return outside and not f"{module_name}.".startswith(_OPAQUE)
 
 
 def codes_in(code: CodeType) -> Iterator[CodeType]:
@@ -122,9 +127,8 @@ def _wrapped(member: Any) -> Any:
     return _attributes(member).get("__wrapped__")
 
 
-def _is_home(module: ModuleType, function: FunctionType) -> bool:
-    """A function that is pickled whole brings its own copy of its module's variables."""
-    return vars(module) is function.__globals__
+def _is_home(holder: Any, code: Any) -> bool:
+    return isinstance(code, FunctionType) and vars(holder) is code.__globals__
 
 
 def _parts(value: Any) -> Iterator[tuple[str, Any]]:
@@ -152,8 +156,9 @@ def _parts(value: Any) -> Iterator[tuple[str, Any]]:
     for base in kind.__mro__:
         if "__slots__" in vars(base):
             for name, slot in vars(base).items():
-                if isinstance(slot, MemberDescriptorType) and hasattr(value, name):
-                    yield f".{name}", getattr(value, name)
+                if isinstance(slot, MemberDescriptorType):
+                    with suppress(AttributeError):
+                        yield f".{name}", slot.__get__(value)
     yield kind.__name__, kind
 
 
@@ -172,10 +177,8 @@ def _attributes(value: Any) -> Mapping[str, Any]:
 
 def _closure(function: FunctionType) -> Iterator[tuple[str, Any]]:
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
-        try:
+        with suppress(ValueError):
             yield name, cell.cell_contents
-        except ValueError:
-            continue
 
 
 def _code_of(value: Any) -> Iterator[tuple[str, Any]]:
@@ -195,7 +198,7 @@ def _variables_of(value: Any) -> Iterator[Variable]:
             if not (name.startswith(("__", "_abc_")) or hasattr(type(member), "__get__")):
                 yield Variable(value, name, member)
         return
-    loaded, imported, named = _names_in(value.__code__)
+    loaded, _, imported, named = _names_in(value.__code__)
     home = sys.modules.get(value.__globals__.get("__name__", "")) or ModuleType("__main__")
     own = [Variable(home, name, value.__globals__[name]) for name in loaded if name in value.__globals__]
     yield from (variable for variable in own if not variable.name.startswith("__"))
@@ -209,16 +212,25 @@ def _variables_of(value: Any) -> Iterator[Variable]:
                         modules.append(member)
 
 
+class _Names(NamedTuple):
+    """Those in a function's code."""
+
+    loaded: list[str]
+    assigned: list[str]
+    """Global variables."""
+    imported: list[str]
+    all: list[str]
+
+
 @lru_cache(maxsize=4096)
-def _names_in(code: CodeType) -> tuple[list[str], list[str], list[str]]:
-    """The global variables that it reads, the modules that it imports, and all its names."""
+def _names_in(code: CodeType) -> _Names:
     codes = list(codes_in(code))
     steps = [step for each in codes for step in dis.get_instructions(each)]
-    loaded, imported = (
+    loaded, assigned, imported = (
         list(dict.fromkeys(step.argval for step in steps if step.opname == opname))
-        for opname in ("LOAD_GLOBAL", "IMPORT_NAME")
+        for opname in ("LOAD_GLOBAL", "STORE_GLOBAL", "IMPORT_NAME")
     )
-    return loaded, imported, list(dict.fromkeys(name for each in codes for name in each.co_names))
+    return _Names(loaded, assigned, imported, list(dict.fromkeys(name for each in codes for name in each.co_names)))
 
 
 @cache

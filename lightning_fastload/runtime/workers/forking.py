@@ -7,6 +7,7 @@ import stat
 import sys
 import threading
 from contextlib import suppress
+from pathlib import Path
 
 from lightning_fastload.runtime.host.mappings import is_only_mapped
 
@@ -20,7 +21,7 @@ Traces = frozenset[object]
 
 def traces() -> Traces:
     """What this process has that its forks would lose, or would use all at once: threads, CUDA, connections."""
-    found: set[object] = set(threading.enumerate())
+    found: set[object] = {*threading.enumerate(), *_native_threads()}
     if (torch := sys.modules.get("torch")) is not None and torch.cuda.is_initialized():
         found.add("CUDA")
     for descriptor, status, access in _descriptors():
@@ -44,6 +45,8 @@ def part_from_siblings() -> None:
         generators.seed()
     if (torch := sys.modules.get("torch")) is not None:
         torch.default_generator.seed()
+        if torch.get_num_threads() > 1:  # A module of the user's has asked for more, with the trainer in mind.
+            torch.set_num_threads(1)
 
 
 def exit_with(parent: int, started_by_main_thread: bool = True) -> None:
@@ -96,6 +99,16 @@ def flush_output() -> None:
 
 def _job_signals() -> list[int]:
     return [getattr(signal, name) for name in JOB_SIGNALS]
+
+
+def _native_threads() -> list[str]:
+    """Without those of the allocator that comes with Arrow, which looks after its own forks."""
+    found = []
+    for task in Path("/proc/self/task").glob("*"):
+        with suppress(OSError):
+            if not (task / "comm").read_text().startswith("jemalloc"):
+                found.append(task.name)
+    return found
 
 
 def _can_be_reopened(access: int) -> bool:

@@ -4,13 +4,10 @@ import pickle
 import sys
 import traceback
 import warnings
-from contextlib import suppress
 from dataclasses import replace
 from importlib import import_module
 from types import FunctionType, ModuleType
 from typing import Any
-
-from xxhash import xxh3_64
 
 from lightning_fastload.core.errors import FastloadError, FastloadWarning, WorkerError
 from lightning_fastload.runtime.job import Producer, user_objects_of
@@ -20,11 +17,13 @@ from lightning_fastload.runtime.user_code.switches import Switches
 from lightning_fastload.runtime.workers import pickling
 from lightning_fastload.runtime.workers.arena import Arena, round_up
 from lightning_fastload.runtime.workers.protocol import BUFFER_ALIGNMENT, Location
+from lightning_fastload.runtime.workers.variables import packed_variables, pickled
+from lightning_fastload.runtime.workers.views import Views
 
 
 class _Packer(pickling.Pickler):
-    def __init__(self, left_out: first_use.LeftOut) -> None:
-        super().__init__()
+    def __init__(self, views: Views, left_out: first_use.LeftOut) -> None:
+        super().__init__(views)
         self.modules: dict[str, None] = {}
         self.handles = handles.Handles(self.views.shared)
         self.latest: Any = None
@@ -48,23 +47,22 @@ class Parcel:
     """Raises `ConfigError`, which names the attribute at fault, if the producer cannot be pickled."""
 
     def __init__(self, producer: Producer) -> None:
-        roots, left_out = user_objects_of(producer), first_use.LeftOut()
-        variables = list(filter(None, map(_Variable.of, reach.variables(roots))))
-        cargo = _switches() if roots else None, variables, producer  # Unpickled in this order.
+        roots, views, left_out = user_objects_of(producer), Views(), first_use.LeftOut()
+        cargo = _switches() if roots else None, packed_variables(roots, views), producer  # Unpickled in this order.
         while True:
-            packer = _Packer(left_out)
+            packer = _Packer(views, left_out)
             try:
                 stream, buffers = packer.dumps(cargo)
                 break
             except Exception as error:
                 left_out.add_or_refuse(roots, packer.latest, error)
-        notes = [*left_out.notes(), *packer.handles.notes(roots, packer.views.unshared)]
+        notes = [*left_out.notes(), *packer.handles.notes(roots, views.unshared)]
         for note in notes:
             warnings.warn(note, FastloadWarning, stacklevel=2)
-        self.files = packer.views.files
+        self.files = views.files
         self.shares_state = self.files.can_change() or packer.handles.share_state
         """Whether the workers see what this process writes from now on."""
-        self._holders = packer.views.holders
+        self._holders = views.holders
         preface = pickle.dumps((Surroundings.here(), [name for name in packer.modules if name != "__main__"]))
         self._parts: list[bytes | memoryview] = [preface, stream, *buffers]
 
@@ -125,7 +123,7 @@ class Arrival:
 
 def _switches() -> Switches:
     switches = Switches.here()
-    return switches if _digest(switches.plugins) is not None else replace(switches, plugins={})
+    return switches if pickled(switches.plugins) else replace(switches, plugins={})
 
 
 def _failure() -> WorkerError:
@@ -133,37 +131,3 @@ def _failure() -> WorkerError:
         "A worker process could not unpickle the dataset or transform. Make it importable, or use "
         f"num_workers=0.\n\n{traceback.format_exc()}"
     )
-
-
-class _Variable:
-    """Unpickling it sets a variable of the user's module or class, if a fresh import leaves that otherwise."""
-
-    def __init__(self, variable: reach.Variable, digest: int) -> None:
-        self._arguments = (*variable, digest)
-
-    @classmethod
-    def of(cls, variable: reach.Variable) -> "_Variable | None":
-        digest = _digest(variable.value)
-        return None if digest is None else cls(variable, digest)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _set_variable, self._arguments
-
-
-def _set_variable(holder: Any, name: str, value: Any, digest: int) -> None:
-    # An equal value stays, since other code may know it by its identity.
-    if name not in vars(holder) or _digest(vars(holder)[name]) != digest:
-        with suppress(AttributeError, TypeError):
-            setattr(holder, name, value)
-
-
-def _digest(value: Any) -> int | None:
-    """None for what cannot be pickled, such as a connection. Each worker then has what its own import has made."""
-    try:
-        stream, buffers = pickling.dumps(value)
-    except Exception:
-        return None
-    digest = xxh3_64(stream)
-    for buffer in buffers:
-        digest.update(buffer)
-    return digest.intdigest()

@@ -55,9 +55,9 @@ class BatchPickler(cloudpickle.Pickler):
 
 
 class Pickler(BatchPickler):
-    def __init__(self) -> None:
+    def __init__(self, views: Views | None = None) -> None:
         super().__init__()
-        self.views = Views()
+        self.views = views or Views()
 
     def reducer_override(self, value: Any) -> Any:
         return self.views.reduce(value) or super().reducer_override(value)

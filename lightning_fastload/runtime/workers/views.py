@@ -42,7 +42,7 @@ class _Base:
 
 
 class Views:
-    """Serves one pickle."""
+    """Serves the pickles that travel together."""
 
     def __init__(self) -> None:
         # Our own batch buffers are reused once the batch is dropped.

@@ -199,6 +199,28 @@ def test_variables_that_the_script_has_set_in_its_own_modules_reach_the_workers(
     assert samples(pool, Configured(None)) == [(503, True), (513, True), (543, True), (593, True)]
 
 
+class Dotted(dict):
+    """It can be pickled and not unpickled."""
+
+    def __reduce__(self):
+        return int, ("not a number",)
+
+
+IS_CONNECTED, CONNECTION, FRAGILE = False, None, Dotted(query="select ?")
+
+
+def ask_globally(self, index):
+    global IS_CONNECTED, CONNECTION
+    if not IS_CONNECTED:
+        IS_CONNECTED, CONNECTION = True, sqlite3.connect(":memory:")
+    return CONNECTION.execute(FRAGILE["query"], (index,)).fetchone()[0]
+
+
+def test_variables_that_record_a_first_use_or_do_not_unpickle_are_left_to_the_import(pool):
+    dataset = Calls(ask_globally)
+    assert [dataset[index] for index in range(4)] == samples(pool, dataset) == [0, 1, 2, 3]
+
+
 @pytest.mark.dgl
 def test_dgl_is_imported_as_the_script_did_it(pool):
     dgl = import_dgl()
