@@ -22,6 +22,7 @@ from lightning_fastload.dataset.stamp import stamp
 from lightning_fastload.dataset.targets import ATTRIBUTES, find_targets, hold_out
 from lightning_fastload.dataset.task import DatasetTask
 from lightning_fastload.runtime.lightning.sampling import OwnSampler, SamplingDataModule, checked_weights
+from lightning_fastload.runtime.user_code.reach import named_values
 
 Numbers = Sequence[float] | np.ndarray
 
@@ -156,8 +157,10 @@ class DatasetDataModule(SamplingDataModule):
 
     def stamp_of(self, split: str) -> object:
         reading = self._readings.get(split) or self._readings["train"]
-        in_workers = self._settings is not None and self._settings.workers > 0
-        return len(reading.dataset), in_workers and stamp(reading.dataset, reading.collate_fn)
+        if self._settings is None or not self._settings.workers:
+            return len(reading.dataset)
+        own = {"dataset": reading.dataset, "collate_fn": reading.collate_fn}
+        return len(reading.dataset), stamp(*own.values(), *named_values(own))
 
     def auto_backend(self, device: torch.device) -> tuple[str, str]:
         return "cpu", "it needs no /dev/shm and survives lost workers"

@@ -25,7 +25,7 @@ _OPAQUE = (type, ModuleType, BuiltinFunctionType, logging.Logger)
 
 
 def stamp(*roots: Any) -> str:
-    """Changes when an attribute is assigned, a container edited or an array written to. It takes milliseconds."""
+    """Changes when an attribute is assigned, a container edited or an array written to."""
     digest, waiting, bytes_left = xxhash.xxh3_128(), deque(roots), _MOST_BYTES
     seen: set[int] = set()
     while waiting and len(seen) < _MOST_OBJECTS:

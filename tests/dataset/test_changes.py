@@ -15,6 +15,7 @@ from torch.utils.data import TensorDataset
 from lightning_fastload import DatasetDataModule, FastloadError, FastloadWarning, LoaderLatency
 from lightning_fastload.dataset.stamp import stamp
 from lightning_fastload.testing import live_children
+from tests.support.datasets import Noisy
 from tests.support.kinds import KINDS
 from tests.support.trainers import Recorder, quiet_trainer
 
@@ -47,8 +48,27 @@ def test_a_change_holds_from_the_next_pass_also_without_a_reload():
     assert fit(data, lambda: dataset.tensors[0].add_(1)) == [[0, 0], [1, 1], [2, 2]]
 
 
+SHIFT = 0
+
+
+def shifted(samples):
+    return [torch.tensor(samples) + SHIFT]
+
+
+def test_so_does_a_change_of_a_global_that_the_users_code_names(monkeypatch):
+    data = DatasetDataModule([0], shifted, backend="pytorch", num_workers=1)
+    assert fit(data, lambda: monkeypatch.setitem(globals(), "SHIFT", SHIFT + 1)) == [[0], [1], [2]]
+
+
 def test_an_unchanged_dataset_keeps_its_workers():
-    data, pids = DatasetDataModule(TensorDataset(torch.zeros(2)), backend="pytorch", num_workers=1), set()
+    class Own(DatasetDataModule):
+        def __init__(self):
+            super().__init__(Noisy(2), self.collate, backend="pytorch", num_workers=1)
+
+        def collate(self, samples):
+            return shifted([sample["id"] + self.batch_size for sample in samples])
+
+    data, pids = Own(), set()
     fit(data, lambda: pids.update(data.trainer.train_dataloader.telemetry.worker_pids()))
     assert len(pids) == 1
 
