@@ -7,10 +7,12 @@ Those settings have glibc keep what is freed, which spares DGL the page faults o
 """
 
 import argparse
+import copy
 import statistics
 import tempfile
 import warnings
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -77,11 +79,12 @@ def against_dgl(graph, options):
 
 def with_and_without_time(graph, options):
     """Papers have a year, as in ogbn-mag. Or every edge has a time of its own, and papers the year of their making."""
-    random, timed = np.random.default_rng(0), graph.__copy__()
+    random, timed = np.random.default_rng(0), copy.copy(graph)
     for store in timed.edge_stores:
         store.when = torch.from_numpy(2009 + 10 * random.random(store.num_edges))
     variants = {
         "no time": (graph, {}),
+        "no time, disjoint": (graph, {"disjoint": True}),
         "time on nodes": (graph, {"time_attr": "year"}),
         "time on edges": (timed, {"time_attr": "when", "input_time": "year"}),
     }
@@ -92,7 +95,7 @@ def with_and_without_time(graph, options):
         for name, (source, more) in variants.items()
     }
     figures = interleave(contenders, options.rounds)
-    print_figures(figures, "edges per second", [(name, "no time") for name in list(variants)[1:]])
+    print_figures(figures, "edges per second", product(list(variants)[2:], list(variants)[:2]))
 
 
 def main():

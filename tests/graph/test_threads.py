@@ -80,7 +80,7 @@ def test_gathering_refuses_a_row_outside_the_table():
             gather_rows(table, np.array([row]))
 
 
-@pytest.mark.parametrize("row_bytes", [63, 64, 65, 127, 400, 4099])
+@pytest.mark.parametrize("row_bytes", [8, 63, 64, 65, 127, 400, 512, 4099])
 def test_a_large_gather_is_exact_for_any_width_and_writes_nothing_beyond(row_bytes, monkeypatch):
     monkeypatch.setattr(gather, "_SMALLEST_STREAMED_BYTES", 0)
     random, memory = np.random.default_rng(0), np.zeros(200 * row_bytes, np.uint8)
@@ -89,3 +89,5 @@ def test_a_large_gather_is_exact_for_any_width_and_writes_nothing_beyond(row_byt
     result = gather_rows(table, rows, lambda shape, _: aligned[: np.prod(shape)].reshape(shape))
     assert np.array_equal(result, table[rows])
     assert np.count_nonzero(memory) == result.size
+    with pytest.raises(IndexError):
+        gather_rows(table, np.r_[rows, 50], lambda shape, _: aligned[: np.prod(shape)].reshape(shape))

@@ -3,6 +3,7 @@
 import math
 import threading
 import weakref
+from bisect import bisect_left, insort
 from collections import deque
 from collections.abc import Callable
 from typing import Any
@@ -27,7 +28,9 @@ class BufferPool:
         self._most_idle_bytes = most_idle_bytes
         self._pin = pin
         self._lock = threading.Lock()
-        self._idle: list[Memory] = []
+        self._idle: dict[tuple[int, int], Memory] = {}  # By size and address, those that came back first in front.
+        self._by_size: list[tuple[int, int]] = []
+        self._idle_bytes = 0
         # The garbage collector may return a buffer while this thread holds the lock, so returning takes none.
         self._returned: deque[Memory] = deque()
 
@@ -44,15 +47,20 @@ class BufferPool:
     def _take(self, nbytes: int) -> Memory | None:
         with self._lock:
             while self._returned:
-                self._idle.append(self._returned.popleft())
-            fitting = (buffer for buffer in self._idle if nbytes <= buffer.nbytes <= 2 * nbytes)
-            best = min(fitting, key=lambda buffer: buffer.nbytes, default=None)
-            if best is not None:
-                self._idle.remove(best)
-            idle_bytes = sum(buffer.nbytes for buffer in self._idle)
-            while idle_bytes > self._most_idle_bytes:
-                idle_bytes -= self._idle.pop(0).nbytes
+                buffer = self._returned.popleft()
+                self._idle[key := (buffer.nbytes, buffer.address)] = buffer
+                self._idle_bytes += buffer.nbytes
+                insort(self._by_size, key)
+            fitting = self._by_size[(place := bisect_left(self._by_size, (nbytes, 0))) : place + 1]
+            best = self._remove(fitting[0]) if fitting and fitting[0][0] <= 2 * nbytes else None
+            while self._idle_bytes > self._most_idle_bytes:
+                self._remove(next(iter(self._idle)))
             return best
+
+    def _remove(self, key: tuple[int, int]) -> Memory:
+        del self._by_size[bisect_left(self._by_size, key)]
+        self._idle_bytes -= key[0]
+        return self._idle.pop(key)
 
     def _allocate(self, nbytes: int) -> Memory:
         backing = np.empty(nbytes + _PAGE, np.uint8)  # NumPy asks the kernel for huge pages.

@@ -96,16 +96,17 @@ def attach_data(batch: PackedBatch, tables: Tables, take: Callable[[Any, Tensor]
     Features go to the input nodes, labels to the output nodes, and other node data to both. `lazy` leaves out
     features and labels.
     """
-    for frames, unwanted in node_sides(batch):
-        for kind, frame in frames.items():
-            for name, table in tables.nodes[kind].items():
-                if name not in unwanted and not (lazy and name in (FEATURES, LABELS)):
-                    frame[name] = take(table, frame[ID])
+    # Narrow tables go first, while what the sampler has read of them is still in the cache.
     for relation in (relation for graph in batch.graphs for relation in graph.relations):
         if (positions := relation.data.pop(ID, None)) is not None:
             relation.data |= {name: take(table, positions) for name, table in tables.edges[relation.kind].items()}
             if ID in relation.data:
                 relation.data[ID] = relation.data[ID].long()
+    for frames, unwanted in node_sides(batch):
+        for kind, frame in frames.items():
+            for name, table in sorted(tables.nodes[kind].items(), key=lambda item: item[0] == FEATURES):
+                if name not in unwanted and not (lazy and name in (FEATURES, LABELS)):
+                    frame[name] = take(table, frame[ID])
 
 
 def node_sides(batch: PackedBatch) -> list[tuple[dict[str, Frame], tuple[str, ...]]]:

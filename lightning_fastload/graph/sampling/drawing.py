@@ -10,7 +10,10 @@ from lightning_fastload.core.jit import kernel
 from lightning_fastload.graph.structure.intrinsics import LOOKAHEAD, prefetch
 
 _STRIDE = np.uint64(0x9E3779B97F4A7C15)
+_ONE = np.uint64(1)
 _MOST_COMPARED = 32
+_AT_ONCE = 128
+_SHORT_RUN = 16
 
 
 @kernel
@@ -39,24 +42,30 @@ def find_ranges(starts: np.ndarray, nodes: np.ndarray, ranges: np.ndarray) -> No
 @kernel
 def cut_ranges(times: np.ndarray, limits: np.ndarray, subgraphs: np.ndarray, most: int, ranges: np.ndarray) -> None:
     """End each range at its subgraph's limit. Unless `most` is -1, keep only that many of its latest edges."""
-    base, size = np.int64(times.ctypes.data), times.itemsize
-    for number in range(len(ranges)):
-        if number + LOOKAHEAD < len(ranges):
-            coming, length = ranges[number + LOOKAHEAD, 0], ranges[number + LOOKAHEAD, 1]
-            for quarter in range(1, 4):
-                prefetch(base + (coming + quarter * length // 4) * size)
-        start, left = ranges[number, 0], ranges[number, 1]
-        limit, end = limits[subgraphs[number] if len(subgraphs) else 0], start
-        # A search without branches on the times, so that the misses of several nodes overlap.
-        while left > 1:
-            half = left >> 1
-            end += half * (times[np.uint64(end + half)] <= limit)
-            left -= half
-        if left:
-            end += times[np.uint64(end)] <= limit
-        if most >= 0:
-            start = max(start, end - most)
-        ranges[number, 0], ranges[number, 1] = start, end - start
+    ends, left, limit = np.empty(_AT_ONCE, np.int64), np.empty(_AT_ONCE, np.int64), np.empty(_AT_ONCE, limits.dtype)
+    searching, base = np.empty(_AT_ONCE, np.uint64), np.int64(times.ctypes.data)
+    for first in range(0, len(ranges), _AT_ONCE):
+        count, unfinished = min(_AT_ONCE, len(ranges) - first), 0
+        for each in range(count):
+            ends[each], left[each] = ranges[first + each, 0], ranges[first + each, 1]
+            limit[each], searching[unfinished] = limits[subgraphs[first + each] if len(subgraphs) else 0], each
+            unfinished += left[each] > 0
+            prefetch(base + (ends[each] + (left[each] >> 1)) * times.itemsize)
+        # The searches take their steps in turn and without branches, so that their cache misses overlap.
+        while unfinished:
+            step, unfinished = unfinished, 0
+            for place in range(step):
+                one = searching[place]
+                half = left[one] >> 1
+                is_past = np.int64(times[np.uint64(ends[one] + half)] <= limit[one])
+                ends[one] += is_past * (half + 1)
+                left[one] = half - (is_past & ~left[one])
+                searching[np.uint64(unfinished)] = one
+                unfinished += left[one] > 0
+                prefetch(base + (ends[one] + (left[one] >> 1)) * times.itemsize)
+        for each in range(count):
+            start = ranges[first + each, 0] if most < 0 else max(ranges[first + each, 0], ends[each] - most)
+            ranges[first + each, 0], ranges[first + each, 1] = start, ends[each] - start
 
 
 @kernel
@@ -83,14 +92,19 @@ def draw_uniform(
             for offset in range(count):
                 positions[first + offset] = start + offset
         elif count <= _MOST_COMPARED:
+            seen = np.uint64(0)  # A bit per offset, which among more than 64 can only rule a repeat out.
             for slot in range(first, end):
                 state += _STRIDE
                 last = degree - (end - slot)
-                choice = start + int(_uniform(state) * (last + 1))
-                taken = False
-                for earlier in range(first, slot):
-                    taken |= positions[earlier] == choice
-                positions[slot] = start + last if taken else choice
+                choice = int(_uniform(state) * (last + 1))
+                taken = np.int64((seen >> np.uint64(choice & 63)) & _ONE)
+                if taken & (degree > 64):
+                    taken = 0
+                    for earlier in range(first, slot):
+                        taken |= positions[earlier] == start + choice
+                choice += (last - choice) * taken
+                seen |= _ONE << np.uint64(choice & 63)
+                positions[np.uint64(slot)] = start + choice
         else:
             if len(marks) < degree:
                 marks = np.zeros(2 * degree, np.bool_)
@@ -148,7 +162,7 @@ def look_up(sources: np.ndarray, positions: np.ndarray, found: np.ndarray) -> No
     for number in range(len(positions)):
         if number + 4 * LOOKAHEAD < len(positions):
             prefetch(base + positions[number + 4 * LOOKAHEAD] * sources.itemsize)
-        found[number] = sources[positions[number]]
+        found[number] = sources[np.uint64(positions[number])]
 
 
 @kernel
@@ -176,8 +190,15 @@ def spread(starts: np.ndarray, values: np.ndarray, first: int, per_edge: np.ndar
     """Give each edge the value of its target, or without values the target's number, counted from `first`."""
     for number in range(len(starts) - 1):
         value = values[number] if len(values) else first + number
-        for edge in range(np.uint64(starts[number]), np.uint64(starts[number + 1])):
-            per_edge[edge] = value
+        begin, end = np.uint64(starts[number]), np.uint64(starts[number + 1])
+        if starts[number + 1] - starts[number] <= _SHORT_RUN <= starts[-1] - starts[number]:
+            for offset in range(
+                _SHORT_RUN
+            ):  # A fixed length needs no branch, and the next target writes over the rest.
+                per_edge[begin + np.uint64(offset)] = value
+        else:
+            for edge in range(begin, end):
+                per_edge[edge] = value
 
 
 @kernel

@@ -8,14 +8,14 @@ from lightning_fastload.core.jit import kernel
 from lightning_fastload.graph.structure.intrinsics import (
     CACHE_LINE,
     LOOKAHEAD,
+    QUARTER,
     copy_bytes,
     fence,
     prefetch,
     stream_line,
+    stream_quarter,
 )
 from lightning_fastload.runtime.job import Allocate
-
-"""Makes an uninitialised array from a shape and a dtype, like `numpy.empty`."""
 
 _MOST_PREFETCHED_BYTES = 1024
 _SMALLEST_STREAMED_BYTES = 16 << 20  # A result this large would not stay in the cache anyway.
@@ -30,10 +30,49 @@ def gather_rows(table: np.ndarray, rows: np.ndarray, allocate: Allocate = np.emp
         raise ValueError("The table must be C-contiguous.")
     aligned = result.ctypes.data % CACHE_LINE == 0
     streamed = aligned and row_bytes >= CACHE_LINE and result.nbytes >= _SMALLEST_STREAMED_BYTES
-    pending = np.empty(2 * CACHE_LINE, np.uint8)
-    if not _copy_rows(table.ctypes.data, len(table), row_bytes, rows, result.ctypes.data, streamed, pending):
+    common = table.ctypes.data, len(table), row_bytes, rows, result.ctypes.data
+    if row_bytes == 8:
+        inside = _copy_words(*common)
+    elif streamed and row_bytes % QUARTER == 0 and row_bytes <= _MOST_PREFETCHED_BYTES:
+        inside = _stream_rows(*common)
+    else:
+        inside = _copy_rows(*common, streamed, np.empty(2 * CACHE_LINE, np.uint8))
+    if not inside:
         raise IndexError(f"A row is outside the table of {len(table)} rows.")
     return result
+
+
+@kernel
+def _copy_words(table: int, length: int, row_bytes: int, rows: np.ndarray, target: int) -> bool:
+    """For labels and times, where a call to copy each would take longer than fetching it."""
+    for number in range(len(rows)):
+        prefetch(table + rows[min(number + 4 * LOOKAHEAD, len(rows) - 1)] * 8)
+        if not 0 <= rows[number] < length:
+            return False
+        copy_bytes(target + number * 8, table + rows[number] * 8, 8)
+    return True
+
+
+@kernel
+def _stream_rows(table: int, length: int, row_bytes: int, rows: np.ndarray, target: int) -> bool:
+    """One line is asked for as one is written, which keeps the memory busier than asking for whole rows does."""
+    whole = row_bytes & -CACHE_LINE
+    for number in range(len(rows)):
+        if not 0 <= rows[number] < length:
+            return False
+        source = table + rows[number] * row_bytes
+        coming = table + rows[min(number + LOOKAHEAD, len(rows) - 1)] * row_bytes
+        for line in range(0, whole, CACHE_LINE):
+            prefetch(coming + line)
+            for quarter in range(4):
+                stream_quarter(target + line + quarter * QUARTER, source + line + quarter * QUARTER)
+        prefetch(coming + min(whole, row_bytes - 1))
+        prefetch(coming + row_bytes - 1)
+        for offset in range(whole, row_bytes, QUARTER):
+            stream_quarter(target + offset, source + offset)
+        target += row_bytes
+    fence()
+    return True
 
 
 @kernel
