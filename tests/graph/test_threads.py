@@ -3,6 +3,7 @@
 import os
 import threading
 import weakref
+from itertools import count
 
 import numpy as np
 import pytest
@@ -20,17 +21,17 @@ from tests.graph.samples import FORMATS, NODES, data_of, small_graph
 @pytest.mark.parametrize("pin_workers", [True, False])
 def test_pinned_threads_get_a_cpu_each_and_leave_the_trainer_free(pin_workers, monkeypatch):
     allowed, seen, attach_data = os.sched_getaffinity(0), {}, cpu.attach_data
-    data = data_of(num_workers=2, batch_size=15, pin_workers=pin_workers)
-    loader, both_running = data.val_dataloader(), threading.Barrier(2, timeout=60)
+    data = data_of(num_workers=2, batch_size=5, pin_workers=pin_workers)
+    loader, both_running, calls = data.val_dataloader(), threading.Barrier(2, timeout=20), count()
 
     def note_cpus(*arguments):
-        if threading.get_ident() not in seen:
+        if next(calls) and threading.get_ident() not in seen:  # The first batch is made alone, to learn its size.
             seen[threading.get_ident()] = os.sched_getaffinity(0)
             both_running.wait()
         attach_data(*arguments)
 
     monkeypatch.setattr(cpu, "attach_data", note_cpus)
-    assert len(list(loader)) == 1
+    assert len(list(loader)) == 3
     data.teardown("fit")
     assert [len(cpus) for cpus in seen.values()] == [1 if pin_workers else len(allowed)] * 2
     assert len(set().union(*seen.values())) >= min(2, len(allowed))
