@@ -136,6 +136,10 @@ class ImageDataModule(VisionDataModule):
 
     def make_task(self, split: str) -> ImageTask:
         transform = self.transform if split == "train" else self.eval_transform
+        is_fitting = self.trainer is not None and self.trainer.state.fn == "fit"
+        has_no_own = transform is None and self.eval_recipe is None
+        if split != "train" and not is_fitting and has_no_own and isinstance(self.recipe, ImageRecipe):
+            self.recipe.mention_test_size()
         return ImageTask(**vars(super().make_task(split)), transform=transform, cache=self.cache, tones=self._tones)
 
     def views_of(self, split: str) -> Views:

@@ -70,6 +70,17 @@ def test_from_timm_takes_the_models_own_settings():
     assert (vit.size, vit.mean, vit.crop_pct, vit.hflip) == (384, (0.5, 0.5, 0.5), 1.0, 0)
 
 
+@pytest.mark.filterwarnings("error::lightning_fastload.FastloadWarning")
+def test_a_models_test_size_is_used_or_mentioned(photos):
+    training, testing = (ImageRecipe.from_timm("resnet10t.c3_in1k", test=test) for test in (False, True))
+    assert (training.size, testing.size, testing.crop_pct) == (176, 224, 0.95)
+    ImageDataModule(photos, recipe=training).make_task("train")
+    ImageDataModule(photos, recipe=training, eval_recipe=testing).make_task("val")
+    ImageDataModule(photos, recipe=ImageRecipe.from_timm("resnet10t.c3_in1k", size=64)).make_task("val")
+    with pytest.warns(FastloadWarning, match="224 x 224.*test=True"):
+        ImageDataModule(photos, recipe=training).make_task("val")
+
+
 @pytest.mark.parametrize("name", ["resnet19", "resnet18.no_such_tag"])
 def test_from_timm_names_an_unknown_model(name):
     with pytest.raises(FastloadError, match=name):

@@ -153,7 +153,19 @@ class ImageRecipe:
         recipe = cls(**options | overrides)
         if "std" not in overrides:  # Set late, since the model's own deserves no warning beside dtype="uint8".
             object.__setattr__(recipe, "std", _numbers("std", config.std, (3,), 1e-6))
+        if "size" not in overrides and (config.test_input_size or config.input_size)[1:] != (height, width):
+            object.__setattr__(recipe, "_test_size", (name, config.test_input_size))
         return recipe
+
+    def mention_test_size(self) -> None:
+        """For a recipe from `from_timm` that is about to evaluate a model which is published at another size."""
+        if (known := vars(self).get("_test_size")) is not None:
+            name, (_, height, width) = known
+            message = (
+                f"{name} is evaluated at its training size, but its published results are for {height} x {width}. "
+                f"For that, pass eval_recipe=ImageRecipe.from_timm({name!r}, test=True)."
+            )
+            warnings.warn(message, FastloadWarning, stacklevel=2)
 
     @property
     def shape(self) -> tuple[int, int]:
