@@ -2,13 +2,15 @@
 
 import os
 import warnings
+from typing import Any
 
 import torch
 from lightning.pytorch import LightningDataModule, LightningModule
-from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
+from lightning.pytorch.cli import LightningArgumentParser, LightningCLI, SaveConfigCallback
 
 from lightning_fastload.cli.configs import plain_errors, with_readable_configs
 from lightning_fastload.core.splits import split_named
+from lightning_fastload.sources.storage.signed import unsigned
 
 _FROM_DATA_TO_MODEL = ("num_classes", "num_features", "num_nodes", "graph_types", "target_kind")
 
@@ -38,6 +40,17 @@ class FastloadCLI(LightningCLI):
                 self.model.hparams.pop(name, None)
 
 
+class _SaveUnsigned(SaveConfigCallback):
+    """Logs are shared, so the config among them holds no URL's signature."""
+
+    def __init__(self, parser: LightningArgumentParser, config: Any, **options: Any) -> None:
+        config = config.clone()
+        for key, value in list(config.items()):
+            if key.startswith("data."):
+                config[key] = unsigned(value)
+        super().__init__(parser, config, **options)
+
+
 def _is_plain_folder(source: object) -> bool:
     return isinstance(source, str) and os.path.isdir(source) and not any(map(split_named, os.listdir(source)))
 
@@ -51,6 +64,7 @@ def main(command: str, arguments: list[str]) -> int:
             LightningDataModule,
             subclass_mode_model=True,
             subclass_mode_data=True,
+            save_config_callback=_SaveUnsigned,
             save_config_kwargs={"overwrite": True},
             parser_kwargs={"prog": "fastload"},
             args=[command, *with_readable_configs(arguments)],

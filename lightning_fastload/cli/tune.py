@@ -19,6 +19,7 @@ from lightning_fastload.cli.configs import CONFIG_FLAGS, plain_errors, with_read
 from lightning_fastload.cli.lightning import FastloadCLI
 from lightning_fastload.core.checks import check_int, check_number
 from lightning_fastload.core.errors import ConfigError
+from lightning_fastload.sources.storage.signed import unsigned
 from lightning_fastload.tuning.detect import detect_data
 from lightning_fastload.tuning.result import check_output, write_config
 from lightning_fastload.tuning.sweep import BUDGET_S, tune_in_place
@@ -161,7 +162,7 @@ def _from_path(path: str, arguments: list[str]) -> tuple[dict[str, Any], Any]:
     parser.add_subclass_arguments(LightningDataModule, "data", fail_untyped=False)
     detected = parser.parse_object({"data": {"class_path": class_path, "init_args": init_args}})
     config = parser.parse_args(arguments, detected)
-    print(f"Loading {path} with {class_path.rpartition('.')[2]}, without a model.")
+    print(f"Loading {unsigned(path)} with {class_path.rpartition('.')[2]}, without a model.")
     with plain_errors():
         return _as_plain(parser, config), parser.instantiate_classes(config).data
 

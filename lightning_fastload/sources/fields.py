@@ -24,6 +24,9 @@ class Field(ABC):
     @abstractmethod
     def take(self, indices: Sequence[int]) -> list[Any]: ...
 
+    def freeze(self, at: float | None) -> None:  # noqa: B027
+        """As `Files.freeze`."""
+
 
 @dataclass(frozen=True, eq=False)
 class ColumnField(Field):
@@ -54,6 +57,9 @@ class FileField(Field):
     def take(self, indices: Sequence[int]) -> list[Any]:
         return list(map(self._value, indices, self.files.read_many(indices)))
 
+    def freeze(self, at: float | None) -> None:
+        self.files.freeze(at)
+
     def _value(self, index: int, data: bytes | BadFileError) -> Any:
         try:
             if isinstance(data, BadFileError):
@@ -74,6 +80,9 @@ class SelectedField(Field):
 
     def take(self, indices: Sequence[int]) -> list[Any]:
         return self.whole.take(self.indices[list(indices)].tolist())
+
+    def freeze(self, at: float | None) -> None:
+        self.whole.freeze(at)
 
 
 def decode_member(data: bytes, suffix: str) -> Any:

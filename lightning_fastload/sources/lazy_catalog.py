@@ -39,7 +39,8 @@ class LazyCatalog:
         """For a run, which refuses any file that is written between the first call and `thaw`."""
         split = self.catalog.splits[name]
         self._frozen_at = self._frozen_at or time()
-        split.files.freeze(self._frozen_at)
+        for each in (split.files, *split.fields.values()):
+            each.freeze(self._frozen_at)
         return self._prepared(name, reading)[0]
 
     def shard_order(self, name: str) -> ShardOrder | None:

@@ -67,9 +67,11 @@ class Manifest:
 
     def __repr__(self) -> str:
         """It is part of the key of a stored index, so later options show only where they are set."""
+        from lightning_fastload.sources.storage.signed import unsigned  # It imports NumPy.
+
         options = [(each.name, getattr(self, each.name)) for each in fields(self)]
         shown = [*options[:_FIRST_OPTIONS], *(pair for pair in options[_FIRST_OPTIONS:] if pair[1] is not None)]
-        texts = (f"{name}={_unsigned(value)!r}" for name, value in shown)
+        texts = (f"{name}={unsigned(value)!r}" for name, value in shown)
         return f"{type(self).__qualname__}({', '.join(texts)})"
 
     def template_columns(self) -> list[str]:
@@ -77,16 +79,6 @@ class Manifest:
             return [name for _, name, _, _ in Formatter().parse(self.path_template or "") if name is not None]
         except (ValueError, TypeError) as error:
             raise ConfigError(f"path_template {self.path_template!r} is malformed: {error}.") from None
-
-
-def _unsigned(value: Any) -> Any:
-    if isinstance(value, list):
-        return list(map(_unsigned, value))
-    if not isinstance(value, str) or "://" not in value:
-        return value
-    from lightning_fastload.sources.storage.signed import without_signature
-
-    return without_signature(value)
 
 
 def is_frame(value: object) -> bool:

@@ -14,6 +14,7 @@ from lightning_fastload.core.errors import ConfigError
 from lightning_fastload.monitor.diagnose.hot_spots import HotSpot, hot_spots_of
 from lightning_fastload.monitor.output.record import RecordedTuning
 from lightning_fastload.monitor.output.terminal import hot_spot_lines, printable
+from lightning_fastload.sources.storage.signed import holds_signature, unsigned
 from lightning_fastload.tuning import table
 from lightning_fastload.tuning.curves import TIE, Knee, candidates, choose, find_knee, worker_curve
 from lightning_fastload.tuning.table import rate
@@ -202,7 +203,9 @@ def write_config(path: Path, config: Mapping[str, Any], settings: Mapping[str, A
     """Write `config` with `settings` among its DataModule's arguments."""
     content = copy.deepcopy(dict(config))
     content.setdefault("data", {}).setdefault("init_args", {}).update(settings)
-    text = yaml.dump(content, Dumper=_Dumper, sort_keys=False, allow_unicode=True)
+    text = yaml.dump(unsigned(content), Dumper=_Dumper, sort_keys=False, allow_unicode=True)
+    if holds_signature(content):
+        text = f"# Signatures are left out of its URLs. Give them again, as with --data.source.\n{text}"
     check_output(path)
     try:
         path.write_text(f"{_HEADER} for {machine}.\n{text}", encoding="utf-8")

@@ -83,3 +83,25 @@ def test_a_manifests_objects(s3):
     files.freeze(time.time() - 60)
     with pytest.raises(DataError, match=r"1\.png has changed"):
         files.read(0)
+
+
+def test_a_caption_beside_its_image(tmp_path):
+    put(tmp_path, {f"{n}.{suffix}": data for n in (1, 2) for suffix, data in (("png", OLD), ("txt", "old"))})
+    data = ImageDataModule(tmp_path, fields=["txt"], shuffle=False, num_workers=0, recipe=ImageRecipe(8))
+    data.setup("fit")
+    time.sleep(0.02)
+    put(tmp_path, {"2.txt": "new"})
+    with pytest.raises(DataError, match=r"2\.txt has changed"):
+        greys(data)
+    data.teardown()
+
+
+def test_the_arrow_file_of_a_dataset(datasets, tmp_path):
+    for name, content in (("old", OLD), ("new", NEW)):
+        datasets.Dataset.from_dict({"image": [content]}).save_to_disk(tmp_path / name)
+    dataset, (old, new) = datasets.load_from_disk(tmp_path / "old"), sorted(tmp_path.glob("*/*.arrow"))[::-1]
+    files = catalog_of(dataset).splits["train"].files
+    moved_over(old, new.read_bytes())
+    with pytest.raises(DataError, match=f"{old.name} has changed"):
+        files.read(0)
+    assert catalog_of(dataset).splits["train"].files.read(0) == OLD  # As the Dataset itself still has it.

@@ -96,6 +96,17 @@ def test_each_row_group_is_read_in_place_or_unpacked_once(tmp_path, unpacked, op
     assert unpacked == ([] if is_verbatim else [1, 0])
 
 
+@pytest.mark.parametrize("kind", ["binary", "large_binary", "binary_view"])
+def test_a_column_of_plain_bytes(datasets, tmp_path, kind):
+    import pyarrow as pa
+    import pyarrow.parquet
+
+    table = pa.table({"jpg": pa.array([b"a" * 20, b"b"], getattr(pa, kind)()), "label": ["y", "x"]})
+    pyarrow.parquet.write_table(table, tmp_path / "x.parquet")
+    for source in (tmp_path / "x.parquet", datasets.Dataset(table)):
+        assert samples(catalog_of(source)) == [("a" * 20, 1), ("b", 0)]
+
+
 def test_a_row_without_bytes_shifts_no_other(tmp_path):
     put(tmp_path, {"x.parquet": parquet_bytes(["a", None, "c", "d"], row_group_size=2, **VERBATIM)})
     assert [content for content, _ in samples(catalog_of(tmp_path))] == ["a", "", "c", "d"]

@@ -1,17 +1,20 @@
 """Signed URLs, and the faults of web servers and of GCS."""
 
 import pickle
+import time
 import traceback
+from email.utils import formatdate
 
 import pandas as pd
 import pytest
 
 from lightning_fastload import ImageDataModule, Manifest
+from lightning_fastload.cli.main import main
 from lightning_fastload.core.errors import BadFileError, DataError
 from lightning_fastload.sources.formats.manifests import format as manifest_format
 from lightning_fastload.sources.storage import drivers, remote
 from lightning_fastload.sources.storage.signed import without_signature
-from tests.sources.helpers import catalog_of, no_warnings, samples, shard_bytes
+from tests.sources.helpers import catalog_of, no_warnings, picture, samples, shard_bytes, tar_bytes
 
 pytestmark = no_warnings
 
@@ -23,6 +26,10 @@ pytestmark = no_warnings
         ("https://h/a.jpg?sv=1&se=2&sig=s&versionId=3", "https://h/a.jpg?versionId=3"),
         ("https://h/get.php?id=7&Expires=1&Signature=s&Key-Pair-Id=k", "https://h/get.php?id=7"),
         ("https://user:word@h/a.jpg?w=5", "https://h/a.jpg?w=5"),
+        ("https://h/a.jpg?md5=s&expires=1", "https://h/a.jpg"),
+        ("https://h/a.jpg?__token__=exp=1~hmac=s", "https://h/a.jpg"),
+        ("https://h/a.jpg?ex=1&is=2&hm=s", "https://h/a.jpg"),
+        ("https://h/a?auth_key=s", "https://h/a"),
         ("https://h/a.jpg?design=5", "https://h/a.jpg?design=5"),
         ("s3://b/what?token=1.jpg", "s3://b/what?token=1.jpg"),
     ],
@@ -54,6 +61,37 @@ def test_a_new_signature_changes_nothing_and_is_stored_nowhere(web, cache, tmp_p
     assert web.sent < 20  # One byte for each question about a version.
     assert not [path for path in cache.rglob("*") if path.is_file() and b"day" in path.read_bytes()]
     assert "day" not in str([results, Manifest(shards[1]), ImageDataModule({"train": shards[0]}).hparams])
+
+
+def test_objects_that_only_the_query_tells_apart(web):
+    def names(*queries):
+        urls = [f"{web.url}/{query}" for query in queries]
+        files = catalog_of(pd.DataFrame({"path": urls})).splits["train"].files
+        return [files.path(row).removeprefix(web.url + "/") for row in range(len(urls))], files
+
+    web.put({"show.jpg?id=1": "1", "show.jpg?id=2": "2", "a.jpg": "a", "get": "g"})
+    found, files = names("show.jpg?id=1&sig=x", "show.jpg?id=2&sig=y", "a.jpg?sig=x", "a.jpg?sig=y")
+    assert found == ["show.jpg?id=1", "show.jpg?id=2", "a.jpg", "a.jpg"]
+    assert list(files.read_many(range(4))) == [b"1", b"2", b"a", b"a"]
+    found, files = names("get?token=one", "get?token=two", "get?token=one")
+    assert (found[0] == found[2] != found[1], "token" in str(found)) == (True, False)
+    web.requests = []
+    files.read(0), files.read(1)
+    assert web.requests == ["GET /get?token=one"] * 2 + ["GET /get?token=two"] * 2
+
+
+def test_the_commands_write_no_signature(web, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    members = {f"{n}.{suffix}": data for n in range(4) for suffix, data in (("png", picture(n)), ("cls", str(n % 2)))}
+    url = web.put({"a.tar": tar_bytes(members)}) + "/a.tar?sig=SECRET"
+    assert main(["tune", url, "--budget=0.2", "--workers=0", "--backends=cpu", "--data.recipe.size=32"]) == 0
+    model = ["--model=lightning_fastload.models.classifier.ImageClassifier", "--model.model=test_resnet"]
+    trainer = ["--trainer.max_steps=1", "--trainer.limit_val_batches=0", "--trainer.devices=1", "--data.batch_size=4"]
+    assert main(["fit", "--config=tuned.yaml", f"--data.source={url}", *model, *trainer]) == 0
+    written = {path.name: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}
+    assert b"/a.tar" in written["tuned.yaml"]
+    assert b"/a.tar" in written["config.yaml"]
+    assert "SECRET" not in f"{written} {capsys.readouterr()}"
 
 
 @pytest.mark.parametrize(
@@ -120,3 +158,31 @@ def test_a_hub_that_stalls(web, monkeypatch):
     web.fault = lambda *_: "stall"
     with pytest.raises(DataError, match="stalled 3 times"):
         catalog_of("hf://datasets/owner/set")
+
+
+@pytest.mark.parametrize(
+    ("age_s", "headers", "is_new"),
+    [(30, {}, True), (90, {}, False), (0, {}, False), (30, {"X-Cache": "Hit"}, False)],
+    ids=["written since", "written before", "made for each request", "dated by a cache"],
+)
+def test_a_manifests_files_on_a_web_server(web, age_s, headers, is_new):
+    files = catalog_of(web.put({"m.txt": "1.png\n", "1.png": b"old"}) + "/m.txt").splits["train"].files
+    files.freeze(time.time() - 60)
+    web.further_headers = {"Last-Modified": formatdate(time.time() - age_s, usegmt=True), **headers}
+    if not is_new:
+        assert files.read(0) == files.read(0) == b"old"
+        web.put({"1.png": b"new"})
+    with pytest.raises(DataError, match=r"1\.png has changed"):
+        files.read(0)
+    files.freeze(time.time())
+    assert files.read(0) == web.objects["1.png"]
+
+
+def test_a_listed_folder_with_metadata(web):
+    web.put({"1.png": b"old", "2.png": b"old", "metadata.csv": "file_name,label\n2.png,a\n1.png,b\n"})
+    files = pickle.loads(pickle.dumps(catalog_of("hf://datasets/owner/set").splits["train"].files))
+    files.freeze(time.time())
+    web.put({"1.png": b"new"})
+    assert files.read(0) == b"old"
+    with pytest.raises(DataError, match=r"1\.png has changed"):
+        files.read(1)

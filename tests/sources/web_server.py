@@ -20,7 +20,7 @@ class WebServer(ThreadingHTTPServer):
 
     def reset(self):
         self.objects, self.gzipped, self.requests, self.sent = {}, set(), [], 0
-        self.fault = lambda method, target: None
+        self.fault, self.further_headers = lambda method, target: None, {}
 
     def put(self, objects):
         self.objects |= {name: data.encode() if isinstance(data, str) else data for name, data in objects.items()}
@@ -75,7 +75,7 @@ class _Handler(BaseHTTPRequestHandler):
         if name not in self.server.objects:
             return self.reply(404)
         data, version = self.server.stored(name), self.server.version(name)
-        headers = {"ETag": version if gcs else f'"{version[:9]}"'}
+        headers = {"ETag": version if gcs else f'"{version[:9]}"'} | self.server.further_headers
         headers |= {"Content_Encoding": "gzip"} if name in self.server.gzipped else {}
         if not (asked := re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers.get("Range", ""))):
             return self.reply(200, data, **headers)

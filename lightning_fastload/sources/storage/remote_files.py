@@ -4,11 +4,12 @@ import gzip
 import io
 import time
 import zlib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from xxhash import xxh3_64_intdigest
 
 from lightning_fastload.core.errors import BadFileError, DataError
 from lightning_fastload.sources.storage import base
@@ -16,6 +17,8 @@ from lightning_fastload.sources.storage.base import UNKNOWN, ChangedError, Stat
 from lightning_fastload.sources.storage.collection import Files
 from lightning_fastload.sources.storage.paths import join
 from lightning_fastload.sources.strings import StringTable
+
+_MOST_REMEMBERED = 1 << 16
 
 
 @dataclass(eq=False)
@@ -29,6 +32,8 @@ class RemoteFiles(Files):
     signed: StringTable | None = None
     """The URL to ask for, where that is more than the path."""
     _frozen_at: float | None = None
+    _first_read: dict[int, int] = field(default_factory=dict)
+    """Checksums from this run, for servers that tell no date or only a coarse one."""
 
     def __len__(self) -> int:
         return len(self.names)
@@ -41,6 +46,14 @@ class RemoteFiles(Files):
         return join(self.root, self.names[index])
 
     def read(self, index: int) -> bytes:
+        data = self._read(index)
+        if self._frozen_at is not None and (index in self._first_read or len(self._first_read) < _MOST_REMEMBERED):
+            checksum = xxh3_64_intdigest(data)
+            if self._first_read.setdefault(index, checksum) != checksum:
+                raise ChangedError(self.path(index))
+        return data
+
+    def _read(self, index: int) -> bytes:
         path, status, storage = self.path(index), self.stat(index), self._storage_of(index)
         for _ in range(2):
             if status.is_folder:
@@ -69,7 +82,8 @@ class RemoteFiles(Files):
         return super().stamp(index) if stamp == UNKNOWN else stamp
 
     def freeze(self, at: float | None) -> None:
-        self._frozen_at = at
+        if at != self._frozen_at:
+            self._frozen_at, self._first_read = at, {}
 
     def stat(self, index: int) -> Stat:
         if self.versions is None or self.versions[index, 0] == UNKNOWN:

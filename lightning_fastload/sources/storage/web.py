@@ -1,8 +1,11 @@
 """HTTP and the Hugging Face Hub. fsspec's own requests hide the status, the version, and a range that was ignored."""
 
 import threading
+import time
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
+from datetime import datetime
+from email.utils import parsedate_to_datetime
 from typing import Any, TypeVar
 
 from lightning_fastload.sources.storage import drivers
@@ -13,10 +16,14 @@ T = TypeVar("T")
 _STALLS_PER_LISTING = 30
 _NO_SUCH_RANGE = 416
 _REFUSES_HEAD = (400, 403, 405, 501)
+_CACHE_HEADERS = ("Age", "Via", "X-Cache", "CF-Cache-Status", "Server-Timing")
+_MADE_FOR_US_S = 5
 
 
 class WebDriver(Driver):
     def info(self, path: str, fresh: bool) -> Details:
+        asked_at = time.time()
+
         async def describe(response: Any) -> Details | None:
             if response.method == "HEAD" and response.status in _REFUSES_HEAD:
                 return None
@@ -25,7 +32,8 @@ class WebDriver(Driver):
             headers = response.headers
             is_plain = headers.get("Content-Encoding", "identity") == "identity"
             versions = {name: headers.get(name) for name in ("ETag", "Last-Modified")}
-            return {"type": "file", "size": _size(response) if is_plain else None, **versions}
+            size = _size(response) if is_plain else None
+            return {"type": "file", "size": size, "mtime": _written(headers, asked_at), **versions}
 
         # A signature often holds for GET alone.
         details = None if "?" in path else self._request("HEAD", path, {}, describe)
@@ -77,6 +85,17 @@ class WebDriver(Driver):
 def _size(response: Any) -> int | None:
     otherwise = 0 if response.status == _NO_SUCH_RANGE else response.content_length
     return whole_size(response.headers.get("Content-Range"), otherwise)
+
+
+def _written(headers: Any, asked_at: float) -> datetime | None:
+    """By our clock, and never too late. None where the date may only say when a server or a cache made its copy."""
+    try:
+        age = parsedate_to_datetime(headers.get("Date")) - parsedate_to_datetime(headers.get("Last-Modified"))
+    except (TypeError, ValueError):
+        return None
+    if age.total_seconds() < _MADE_FOR_US_S or any(name in headers for name in _CACHE_HEADERS):
+        return None
+    return datetime.fromtimestamp(max(0, asked_at - 1 - age.total_seconds()))
 
 
 async def _body(response: Any, most: int) -> bytes:

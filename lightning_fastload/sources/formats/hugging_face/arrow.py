@@ -49,6 +49,7 @@ def _files(column: pa.ChunkedArray, where: str) -> tuple[Files, np.ndarray]:
     """With the hashes of their names."""
     is_struct = pa.types.is_struct(column.type)
     contents = [chunk.field("bytes") if is_struct else chunk for chunk in column.chunks if len(chunk)]
+    contents = [chunk if pa.types.is_binary(chunk.type) else chunk.cast(pa.large_binary()) for chunk in contents]
     paths = pc.struct_field(column, "path") if is_struct else None
     is_named = np.concatenate([np.zeros(0, bool), *(chunk.is_null().to_numpy(False) for chunk in contents)])
     is_named &= False if paths is None else paths.is_valid().to_numpy()

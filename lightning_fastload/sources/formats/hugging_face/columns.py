@@ -195,7 +195,7 @@ def _as_text(table: pa.Table, names: list[str], where: str) -> Any:
 
 
 def _is_binary(kind: pa.DataType) -> bool:
-    return pa.types.is_binary(kind) or pa.types.is_large_binary(kind)
+    return pa.types.is_binary(kind) or pa.types.is_large_binary(kind) or str(kind) == "binary_view"
 
 
 def _field(column: pa.ChunkedArray) -> Field:

@@ -8,12 +8,16 @@ import numpy as np
 import pandas as pd
 
 from lightning_fastload.core.errors import DataError, FastloadWarning
+from lightning_fastload.sources.files import Files, Selection
 from lightning_fastload.sources.formats.base import Source
 from lightning_fastload.sources.formats.manifests.columns import usual_column
 from lightning_fastload.sources.formats.manifests.format import open_manifest
 from lightning_fastload.sources.formats.manifests.names import LABEL_NAMES
 from lightning_fastload.sources.listing import Listing
 from lightning_fastload.sources.part import Part
+from lightning_fastload.sources.storage import UNKNOWN
+from lightning_fastload.sources.storage.paths import join
+from lightning_fastload.sources.storage.remote_files import RemoteFiles
 from lightning_fastload.sources.table_file import read_pieces, read_table
 from lightning_fastload.tables.labels import Labels
 from lightning_fastload.tables.table import Table
@@ -48,6 +52,7 @@ def read_metadata(source: Source, listing: Listing, tables: list[str], split: st
     root = None if len(tables) == 1 else listing.root
     manifest = replace(options, path=table, root=root, path_column=column, label_columns=labels)
     parts = open_manifest(manifest, source, split)
+    _take_versions(next(iter(parts.values())).files, listing)
     if len(tables) == 1 and not tables[0].startswith(listing.root + "/"):
         parts = {name: part.select(_lie_within(part, listing.root)) for name, part in parts.items()}
     if (listed := sum(map(len, parts.values()))) < len(listing.names):
@@ -72,6 +77,15 @@ def _joined(paths: list[str], column: str, root: str, fields: tuple[str, ...]) -
         return frame.assign(**{name: table.values(table.require(name, "fields")) for name in typed})
 
     return pd.concat([frame_of(read_table(path, expected=_EXPECTED)) for path in paths], ignore_index=True)
+
+
+def _take_versions(files: Files, listing: Listing) -> None:
+    """Spares each read a request of its own for the object's version."""
+    files = files.whole if isinstance(files, Selection) else files
+    if isinstance(files, RemoteFiles) and listing.versions is not None:
+        listed = {join(listing.root, name): row for row, name in enumerate(listing.names)}
+        rows = np.array([listed.get(files.path(index), UNKNOWN) for index in range(len(files))])
+        files.versions = np.where(rows[:, None] == UNKNOWN, UNKNOWN, listing.versions[rows])
 
 
 def _lie_within(part: Part, root: str) -> np.ndarray:

@@ -10,8 +10,8 @@ import pyarrow.compute as pc
 
 from lightning_fastload.core.errors import DataError
 from lightning_fastload.sources.storage.paths import is_url, shared_folder
-from lightning_fastload.sources.storage.signed import SIGNED, without_signature
-from lightning_fastload.sources.strings import StringBuilder, StringTable
+from lightning_fastload.sources.storage.signed import SIGNED, told_apart, without_signature
+from lightning_fastload.sources.strings import StringBuilder, StringTable, are_among
 from lightning_fastload.tables.table import Table
 
 _MOST_PROBES = 50
@@ -52,10 +52,11 @@ class Paths:
             shared = ""
             if self._first_url is not None:
                 raise DataError(f"{self._first_url} is on another kind of storage than other rows.")
-        if len(self._signed):
-            self._pad_signed()
-        signed = self._signed.build() if len(self._signed) else None
-        return self._names.build(len(shared.encode())), shared, signed
+        if not len(self._signed):
+            return self._names.build(len(shared.encode())), shared, None
+        self._pad_signed()
+        names, signed = self._names.build(len(shared.encode())), self._signed.build()
+        return _told_apart(names, shared, signed), shared, signed
 
     def _written(self, table: Table) -> pa.Array:
         cells = []
@@ -86,6 +87,16 @@ class Paths:
     def _pad_signed(self) -> None:
         lacking = len(self._names) - len(self._signed)
         self._signed.add(StringTable(np.empty(0, np.uint8), np.zeros(lacking + 1, np.int64)))
+
+
+def _told_apart(names: StringTable, shared: str, signed: StringTable) -> StringTable:
+    ordered = np.sort(hashes := names.hashes())
+    twins = are_among(hashes, ordered[1:][ordered[1:] == ordered[:-1]]) & (np.diff(signed.offsets) > 0)
+    if not (rows := np.flatnonzero(twins).tolist()):
+        return names
+    addresses = told_apart([shared + names[row] for row in rows], [signed[row] for row in rows])
+    renamed = {row: address[len(shared) :] for row, address in zip(rows, addresses, strict=True)}
+    return StringTable.of(renamed.get(row, name) for row, name in enumerate(names))
 
 
 def _formatted(table: Table, cells: pa.Array, form: str) -> pa.Array:
