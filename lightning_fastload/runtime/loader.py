@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sized
+from contextlib import suppress
 from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any
 
 from lightning_fastload.core.checks import check_int
+from lightning_fastload.core.errors import FastloadError
 from lightning_fastload.core.orders import lap_epoch
 from lightning_fastload.core.plan import Plan
 from lightning_fastload.core.spans import Telemetry
@@ -30,6 +32,7 @@ class Loader:
     Args:
         feed: Returns the split's feed, starting it again if the DataModule was torn down.
         locate: Where the pass that begins now stands, if a Trainer decides that.
+        time_steps: As `DataKind.time_steps`, for this split.
     """
 
     def __init__(
@@ -39,6 +42,7 @@ class Loader:
         feed: Callable[[], Feed],
         locate: Callable[["Loader"], tuple[int, int, float] | None],
         passes: Passes,
+        time_steps: Callable[[], Mapping[str, float]] = dict,
     ) -> None:
         self.dataset = dataset
         self.plan = plan
@@ -46,6 +50,7 @@ class Loader:
         self._feed = feed
         self._locate = locate
         self._passes = passes
+        self._time_steps = time_steps
         self._epoch = passes.next_epoch
         self._epoch_is_set = False
         self._step = 0
@@ -78,6 +83,12 @@ class Loader:
     def skipped(self) -> Mapping[str, str]:
         """Path and reason of each file that the latest pass skipped on this rank."""
         return self._feed().skips.skipped
+
+    def time_steps(self) -> Mapping[str, float]:
+        """Measures now, on a few samples, the CPU seconds per sample of each step. Empty where that is not possible."""
+        with suppress(FastloadError):
+            return self._time_steps() if self.telemetry.backend == "cpu" else {}
+        return {}
 
     def __len__(self) -> int:
         return self.plan.steps(self._coming_epoch())

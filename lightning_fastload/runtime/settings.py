@@ -7,6 +7,7 @@ from functools import partial
 import torch
 
 from lightning_fastload.core.checks import check_int
+from lightning_fastload.runtime.host.growth import Allowance
 from lightning_fastload.runtime.host.limits import buffer_budget
 from lightning_fastload.runtime.workers.pinning import pin_in_place
 from lightning_fastload.runtime.workers.pool import WorkerPool
@@ -35,6 +36,10 @@ class Settings:
     """The CPUs that each worker is to stay on. Empty unless the user asked for pinning."""
     pins_in_place: bool = False
     """Whether the workers' buffers are pinned, which is safe only if the loader makes every copy from them."""
+    growth: Allowance | None = None
+    """How far the pool may grow. None unless the user left the number of workers open."""
+    keeps_prefetch: bool = False
+    """Whether `prefetch_batches` is the user's own number, which does not follow the workers."""
     on_close: list[Callable[[], None]] = field(default_factory=list)
     _pool: WorkerPool | None = None
 
@@ -52,9 +57,10 @@ class Settings:
         return self._pool
 
     def add_workers(self, workers: int) -> None:
-        """Fork more workers while loaders run, and prefetch for them too. No batch changes by it."""
+        """Fork more workers while loaders run, or with a negative number retire some. No batch changes by it."""
         self.pool().grow(workers)
-        self.prefetch_batches += -(-self.prefetch_batches * workers // self.workers)
+        if not self.keeps_prefetch:
+            self.prefetch_batches += -(-self.prefetch_batches * workers // self.workers)
         self.workers += workers
 
     def worker_pids(self) -> list[int]:

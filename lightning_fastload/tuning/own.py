@@ -3,13 +3,13 @@
 import math
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import torch
 
 from lightning_fastload.core import registry
-from lightning_fastload.core.errors import BackendUnavailableError, ConfigError
+from lightning_fastload.core.errors import BackendUnavailableError, ConfigError, FastloadError
 from lightning_fastload.dataset.task import DatasetTask
 from lightning_fastload.runtime.collate import collate_into
 from lightning_fastload.runtime.host import limits
@@ -30,6 +30,7 @@ class OwnSubject(Subject):
     def __init__(self, data: BaseDataModule, loop: Loop) -> None:
         super().__init__(loop)
         self._data = data
+        self._step_times: dict[str, float] = {}
 
     def prepare(self, guard: Guard, backends: Sequence[str] | None, budget_s: float) -> Space:
         data, names = self._data, registry.backend_names(self._data.kind)
@@ -47,6 +48,8 @@ class OwnSubject(Subject):
         # The first batch of any other kind may have to compile kernels.
         with guard.watching(budget_s if data.kind == "dataset" else max(budget_s, data.worker_timeout or math.inf)):
             self.loop.warm_up(data)
+        with suppress(FastloadError):
+            self._step_times = data.time_steps() if "cpu" in (backends or valid) else {}
         self._backend = str(data.resolved_backend)
         own = self._backend if own == "auto" else own
         workers = limits.auto_workers(cores) if workers is None else workers
@@ -62,7 +65,10 @@ class OwnSubject(Subject):
         vars(self._data).update(options._asdict())
         # Other samples for each trial, or the first would read from the disk and the others from the page cache.
         self._data.seed = (self._data.seed or 0) + 1
-        return self.loop.run(self._data, alone, with_step)
+        run = self.loop.run(self._data, alone, with_step)
+        if run.alone is not None and options.backend == "cpu":
+            run.alone.stats.step_times = self._step_times
+        return run
 
     @contextmanager
     def in_process(self) -> Iterator[tuple[Any, Places] | None]:

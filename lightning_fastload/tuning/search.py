@@ -20,8 +20,6 @@ _MOST_RUNS = 3
 _REPEATS = 4
 _DEPTHS = (4, 1)
 _FURTHER_COUNTS = 2
-# Workers that are blocked on storage need no core, but each needs memory.
-_MOST_WORKERS_PER_CORE, _MOST_WORKERS = 16, 128
 _MOST_FAILURES_IN_VAIN = 3
 
 
@@ -136,8 +134,7 @@ class Search:
 
     def _close_in_on_knee(self, backend: str) -> None:
         """Double the workers while that helps, and then halve the gap below the knee."""
-        cores = self._space.cores
-        most = min(_MOST_WORKERS_PER_CORE * cores, max(cores, _MOST_WORKERS))
+        most = limits.most_workers(self._space.cores)
         while curve := self._curve(backend):
             knee = knee_workers(curve)
             if knee < max(curve):

@@ -1,5 +1,7 @@
 """Datasets and collate functions that take a known time."""
 
+import fcntl
+import os
 import time
 
 import numpy as np
@@ -33,6 +35,20 @@ class OpenedOnFirstUse(Delayed):
     def __getitem__(self, index):
         self.handle = "opened"
         return super().__getitem__(index)
+
+
+class Remote(Delayed):
+    """Random samples from a storage that, with a `lock` file, serves one at a time."""
+
+    def __init__(self, size, seconds, lock=None):
+        super().__init__(size, seconds)
+        self.lock = lock
+
+    def __getitem__(self, index):
+        with open(self.lock or os.devnull, "w") as file:
+            if self.lock:
+                fcntl.flock(file, fcntl.LOCK_EX)
+            return super().__getitem__(index) + np.random.random()
 
 
 class DelayedCollate:

@@ -11,7 +11,8 @@ from torch.utils.data import DataLoader, Dataset, IterableDataset, Subset
 from torchvision import transforms as v1
 from torchvision.transforms import v2
 
-from lightning_fastload import DatasetDataModule, ImageDataModule, ImageRecipe, tune
+from lightning_fastload import DatasetDataModule, ImageDataModule, ImageRecipe, LoaderMonitor, tune
+from lightning_fastload.monitor.output.record import read_records
 from tests.monitor.delays import burn
 from tests.tuning.scripted import shorten_trials
 
@@ -109,6 +110,15 @@ def test_our_image_loader_names_a_transforms_step_or_else_its_own_phases(photos,
     transform = v2.Compose([v2.Resize((8, 8)), v2.Lambda(Pause(0.02)), v2.PILToTensor()])
     first = spots_of(ImageDataModule(photos, transform=transform, batch_size=2), backends=["cpu"])[0]
     assert (first.name, first.source.endswith("in the step")) == ("Lambda", True)
-    own = spots_of(ImageDataModule(photos, recipe=ImageRecipe(16)), backends=["cpu"])
+    own = spots_of(ImageDataModule(photos, recipe=ImageRecipe(64, color_jitter=0.4)), backends=["cpu"])
     assert "decode" in [spot.name for spot in own]
+    assert any("jitter" in spot.name.lower() for spot in own)
     assert sum(spot.share for spot in own) == pytest.approx(1, abs=0.05)
+
+
+def test_a_runs_record_has_the_time_of_each_step_of_its_recipe(photos, tmp_path):
+    steps = [v2.RandomResizedCrop(32), v2.GaussianBlur(9), v2.ToImage(), v2.Lambda(lambda image: burn(0.01) or image)]
+    data = ImageDataModule(photos, recipe=v2.Compose(steps), batch_size=4, num_workers=0, drop_last=True)
+    list(LoaderMonitor(tmp_path, verbose=False).watch(data.train_dataloader()))
+    first = read_records(tmp_path)[0].passes[0].hot_spots[0]
+    assert ("Lambda" in first.name, first.ms_per_batch) == (True, pytest.approx(40, rel=0.2))

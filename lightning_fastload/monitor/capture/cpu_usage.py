@@ -47,7 +47,7 @@ class CpuSampler:
         self._host: HostTimes | None = None
         self._wall_s = self._main_s = 0.0
         self._loop_ran_s = self._loop_queued_s = 0.0
-        self._workers_wall_s = self._workers_ran_s = self._threads_ran_s = 0.0
+        self._workers_wall_s = self._workers_ran_s = self._threads_ran_s = self._worker_s = 0.0
         self._workers_queued_s: float | None = None
 
     def sample(self) -> None:
@@ -76,6 +76,7 @@ class CpuSampler:
             usage.stealing = host.stolen_s / host.busy_s if host.busy_s > 0 else 0.0
         if self._workers_wall_s:
             usage.workers, usage.workers_watched_s = self._workers_ran_s / self._workers_wall_s, self._workers_wall_s
+            usage.worker_count = self._worker_s / self._workers_wall_s
             usage.workers_untraced = max(self._workers_ran_s - self._threads_ran_s, 0.0) / self._workers_wall_s
             if self._workers_queued_s is not None:
                 usage.workers_queued = self._workers_queued_s / self._workers_wall_s
@@ -91,6 +92,7 @@ class CpuSampler:
         # A worker that ended took its counters along, so such an interval does not count for any of them.
         if last.workers and last.workers.keys() <= now.workers.keys():
             self._workers_wall_s += now.time - last.time
+            self._worker_s += len(last.workers) * (now.time - last.time)
             for pid, before in last.workers.items():
                 self._workers_ran_s += max(now.workers[pid].ran_s - before.ran_s, 0.0)
                 for thread, after in now.workers[pid].threads.items():

@@ -23,9 +23,12 @@ class LoaderGroup:
         self.ours = bool(telemetries) and None not in telemetries
         self.advice = {cause: text for each in self.telemetries for cause, text in each.advice.items()}
         self._foreign = [loader for loader in loaders if _telemetry(loader) is None]
+        self._loaders = loaders
         self._counters = [SampleCounter(_batch_size(loader)) for loader in loaders]
-        # Our loaders of one DataModule share their workers.
-        our_workers = max((each.workers for each in self.telemetries), default=0)
+        # Our loaders of one DataModule share their workers, whose number may have changed since they began.
+        our_workers = max(
+            (each.workers and (len(each.worker_pids()) or each.workers) for each in self.telemetries), default=0
+        )
         foreign_workers = [_workers(loader) for loader in self._foreign]
         self.workers = None if None in foreign_workers else our_workers + sum(filter(None, foreign_workers))
         """None if a loader does not tell."""
@@ -50,6 +53,9 @@ class LoaderGroup:
             # A DataLoader does not say which children are its own. Those of idle loaders add no CPU time.
             pids |= {child.pid for child in multiprocessing.active_children() if child.daemon and child.pid}
         return list(pids)
+
+    def time_steps(self) -> dict[str, float]:
+        return dict(self._loaders[0].time_steps()) if self.ours and len(self._loaders) == 1 else {}
 
     def count_samples(self, batch: Any) -> int | None:
         """The batch of several loaders has one part from each."""

@@ -35,6 +35,8 @@ class AcrossPasses:
     """Those whose foreign loaders came from a `*_dataloader` hook, so that their set-up time is known."""
     setups_reported: "WeakValueDictionary[int, Telemetry]" = field(default_factory=WeakValueDictionary)
     """Our loaders whose set-up time has been charged to a pass, by `id`."""
+    step_times: dict[int, dict[str, float]] = field(default_factory=dict)
+    """Those of the latest training loader, by its telemetry's `id`. They are measured only for a record."""
 
 
 class _LoaderPass:
@@ -164,7 +166,19 @@ class PassTimer:
     def finish(self, wait: bool = True) -> list[PassStats]:
         """End the pass. With `wait`, the steps that the device has not finished yet are waited for, once."""
         self.stop_listening()
-        return [part.finish(wait) for part in self._parts.values()]
+        stats, shared = [part.finish(wait) for part in self._parts.values()], self._shared
+        if (
+            stats
+            and wait
+            and self._stage == "train"
+            and shared.timeline_steps
+            and shared.rank == 0
+            and self.all_loaders.ours
+        ):
+            if (key := id(self.all_loaders.telemetries[0])) not in shared.step_times:
+                shared.step_times = {key: self.all_loaders.time_steps()}
+            stats[0].step_times = shared.step_times[key]
+        return stats
 
     def _group(self, index: int | None) -> LoaderGroup:
         if index is not None and index not in self._groups:

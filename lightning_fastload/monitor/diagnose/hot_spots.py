@@ -34,8 +34,11 @@ class HotSpot:
 
 def hot_spots_of(stats: PassStats) -> list[HotSpot]:
     """From what our own loaders tell of their time, the costliest first."""
-    total_s = sum(stats.phases.values())
-    spots = [
-        HotSpot(name, None, each / total_s, stats.ms_per_step(each)) for name, each in stats.phases.items() if each
-    ]
+    seconds = dict(stats.phases)
+    if stats.step_times and stats.samples:
+        # The steps stand for the phases that compute. Reading is as the pass saw it, with its waits.
+        steps = {name: each * stats.samples for name, each in stats.step_times.items() if name != "read"}
+        seconds = {name: each for name, each in seconds.items() if name not in ("decode", "augment")} | steps
+    total_s = sum(seconds.values())
+    spots = [HotSpot(name, None, each / total_s, stats.ms_per_step(each)) for name, each in seconds.items() if each]
     return sorted((spot for spot in spots if spot.share >= SMALLEST_SHARE), key=lambda spot: -spot.share)

@@ -30,7 +30,8 @@ def busy_share(stats: PassStats) -> float | None:
     """How much of the time the workers had work. For a foreign loader, time blocked on storage is missing from it."""
     if stats.producers:
         group = busiest(stats)
-        return min(group.seconds / (group.lanes * stats.device.elapsed), 1.0)
+        lanes = min(group.lanes, stats.usage.worker_count or group.lanes)
+        return min(group.seconds / (lanes * stats.device.elapsed), 1.0)
     if stats.usage.workers is not None and stats.setting.workers:
         return min((stats.usage.workers + (stats.usage.workers_queued or 0.0)) / stats.setting.workers, 1.0)
     return None

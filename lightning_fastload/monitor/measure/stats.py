@@ -50,6 +50,8 @@ class CpuUsage:
     """Workers that were ready to run and had no core."""
     workers_untraced: float = 0.0
     """The part of `workers` in threads and processes that ended, whose queueing is missing from `workers_queued`."""
+    worker_count: float | None = None
+    """How many worker processes there were. Their number may change within a pass."""
     workers_watched_s: float = 0.0
     """The time over which the workers' figures were taken."""
     idle: float | None = None
@@ -102,6 +104,8 @@ class PassStats:
     wait_histogram: list[tuple[float, float, int]] = field(default_factory=list)
     phases: dict[str, float] = field(default_factory=dict)
     """Seconds per phase, over all lanes."""
+    step_times: dict[str, float] = field(default_factory=dict)
+    """CPU seconds per sample of each step that makes a batch, measured apart from the pass."""
     in_loop: ProducerGroup = field(default_factory=ProducerGroup)
     """What the loop's own thread did within its waits."""
     producers: list[ProducerGroup] = field(default_factory=list)

@@ -119,7 +119,7 @@ def _now() -> str:
 
 
 def _entry(summary: PassSummary, groups: Collection[str]) -> dict[str, Any]:
-    verdict, slowest = summary.verdict, max(summary.ranks, key=lambda stats: stats.starved_fraction)
+    verdict = summary.verdict
     return {
         "stage": summary.stage,
         "epoch": summary.epoch,
@@ -129,7 +129,7 @@ def _entry(summary: PassSummary, groups: Collection[str]) -> dict[str, Any]:
             "max_speedup": verdict.max_speedup,
             "speedup_is_floor": verdict.speedup_is_floor,
         },
-        "hot_spots": [asdict(spot) for spot in hot_spots_of(slowest)],
+        "hot_spots": [asdict(spot) for spot in hot_spots_of(summary.ranks[0])],
         "ranks": [
             {
                 "rank": stats.rank,

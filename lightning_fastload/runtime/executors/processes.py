@@ -1,11 +1,13 @@
 """Running a producer in the worker processes that all splits of a DataModule share."""
 
 import os
+from time import perf_counter
 
 from lightning_fastload.core.plan import PlannedBatch
 from lightning_fastload.runtime.executors.base import Executor, Outcome
 from lightning_fastload.runtime.executors.threads import Inline
 from lightning_fastload.runtime.executors.torch_workers import in_torch_workers
+from lightning_fastload.runtime.host.growth import Growth
 from lightning_fastload.runtime.job import Producer
 from lightning_fastload.runtime.settings import Settings
 from lightning_fastload.runtime.workers.crew import Ticket
@@ -26,6 +28,7 @@ class _Processes(Executor):
         super().__init__(settings)
         self.spare_buffers = settings.workers  # Each worker then keeps to buffers that it has mapped.
         self._pool = settings.pool()
+        self._growth = settings.growth and Growth(settings.growth, self._pool.pids)
 
     def start(self, producer: Producer) -> None:
         self._assignment = self._pool.assign(producer)
@@ -35,7 +38,14 @@ class _Processes(Executor):
         return self._pool.submit(self._assignment, planned)
 
     def result(self, ticket: Ticket) -> Outcome:
-        return self._pool.result(ticket)
+        asked, outcome = perf_counter(), self._pool.result(ticket)
+        if self._growth is not None:
+            workers = self.settings.workers
+            wanted = self._growth.after_batch(workers, len(ticket.planned), outcome[1], asked, perf_counter())
+            if wanted != workers:
+                self.settings.add_workers(wanted - workers)
+            self.spare_buffers = wanted
+        return outcome
 
     def cancel(self, ticket: Ticket) -> None:
         self._pool.cancel(ticket)

@@ -10,6 +10,8 @@ import psutil
 
 MOST_AUTO_WORKERS = 32
 
+_MOST_BLOCKED_WORKERS_PER_CORE, _MOST_BLOCKED_WORKERS = 16, 128
+
 
 def usable_cores(local_ranks: int = 1) -> int:
     """This rank's share of the cores, given how many ranks run on its node."""
@@ -33,6 +35,11 @@ def tasks_per_node(environ: Mapping[str, str]) -> int:
 def auto_workers(cores: int) -> int:
     """One worker per core. The trainer gets a core of its own once that costs at most a fifth of them."""
     return min(cores if cores <= 4 else cores - 1, MOST_AUTO_WORKERS)
+
+
+def most_workers(cores: int) -> int:
+    """Workers that are blocked on storage need no core, but each needs memory and descriptors."""
+    return min(_MOST_BLOCKED_WORKERS_PER_CORE * cores, max(cores, _MOST_BLOCKED_WORKERS))
 
 
 def buffer_budget(local_ranks: int = 1) -> int:
@@ -61,6 +68,20 @@ def cgroup_memory(root: Path = Path("/")) -> float:
     for folder in _cgroup_folders(root, "memory"):
         limits += [int(f) for f in _fields(folder / "memory.max", folder / "memory.limit_in_bytes") if f.isdigit()]
     return min(limits)
+
+
+def free_memory(root: Path = Path("/")) -> int:
+    """The bytes that this process can still take, on the machine and under its limits. Cached files give way."""
+    free = [psutil.virtual_memory().available]
+    for folder in _cgroup_folders(root, "memory"):
+        fields = _fields(folder / "memory.max", folder / "memory.current")
+        fields = fields or _fields(folder / "memory.limit_in_bytes", folder / "memory.usage_in_bytes")
+        if len(fields) == 2 and fields[0].isdigit():
+            lines = _fields(folder / "memory.stat")
+            counts = dict(zip(lines[::2], lines[1::2], strict=False))
+            cached = (counts.get(f"total_{name}", counts.get(name, 0)) for name in ("active_file", "inactive_file"))
+            free.append(int(fields[0]) - int(fields[1]) + sum(map(int, cached)))
+    return max(min(free), 0)
 
 
 def _cgroup_folders(root: Path, controller: str) -> Iterator[Path]:

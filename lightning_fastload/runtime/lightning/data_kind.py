@@ -59,6 +59,10 @@ class DataKind(ABC):
     def auto_backend(self, device: torch.device) -> tuple[str, str]:
         """What "auto" stands for, and why."""
 
+    def time_steps(self, split: str = "train", samples: int = 32) -> dict[str, float]:
+        """The CPU seconds per sample of each step that backend "cpu" takes. Empty if this kind has no steps."""
+        return {}
+
     def describe_experiment(self) -> dict[str, Any]:
         """Further options that decide what training sees, as plain values. Ranks and resumed runs compare them."""
         return {}

@@ -9,6 +9,8 @@ from lightning.pytorch import Trainer
 from lightning_fastload.core.checks import check_flag, check_int, check_number
 from lightning_fastload.runtime.device import placement
 from lightning_fastload.runtime.host import limits
+from lightning_fastload.runtime.host.growth import Allowance
+from lightning_fastload.runtime.host.load import Host
 from lightning_fastload.runtime.lightning.hyperparameters import Hyperparameters
 from lightning_fastload.runtime.lightning.ranks import find_ranks
 from lightning_fastload.runtime.settings import WORKER_TIMEOUT_S, Settings
@@ -21,7 +23,8 @@ class CommonOptions(Hyperparameters):
         backend: What makes the batches. It changes speed, not the experiment.
         batch_size: Samples per step on each rank.
         eval_batch_size: The same for validation, test and prediction. By default `batch_size`.
-        num_workers: Workers per rank. "auto" takes this rank's share of the usable cores; 0 loads in this process.
+        num_workers: Workers per rank. "auto" begins with this rank's share of the usable cores, and adds more while
+            they mostly wait. 0 loads in this process.
         seed: Decides order and augmentation. By default Lightning's global seed, else 0.
         shuffle: Whether training visits the samples in a new order each epoch.
         drop_last: Whether training leaves out the samples that do not fill a last global batch.
@@ -85,8 +88,12 @@ class CommonOptions(Hyperparameters):
     def _make_settings(self, device: torch.device, pins_in_place: bool) -> Settings:
         trainer = self._running_trainer()
         ranks, workers = find_ranks(trainer), self.num_workers
+        growth = None
         if workers is None:
-            workers = limits.auto_workers(limits.usable_cores(ranks.local_ranks))
+            workers = limits.auto_workers(cores := limits.usable_cores(ranks.local_ranks))
+            if not self.pin_workers:  # Pinning gives each worker a core.
+                most = limits.most_workers(cores)
+                growth = Allowance(min(most, self.prefetch_batches or most), Host(ranks.local_ranks))
         return Settings(
             device=device,
             workers=workers,
@@ -98,5 +105,7 @@ class CommonOptions(Hyperparameters):
             local_rank=ranks.local_rank,
             local_ranks=ranks.local_ranks,
             pins_in_place=pins_in_place,
+            growth=growth,
+            keeps_prefetch=self.prefetch_batches is not None,
             worker_cpus=placement.find_worker_cpus(workers, ranks, device, trainer) if self.pin_workers else [],
         )

@@ -70,30 +70,38 @@ class Crew:
         self._cpus = tuple(cpus)
         self._owner: int | None = os.getpid()
         self._seats: list[_Seat] = []
+        self._size = 0
+        """How many of the seats get jobs. The workers of the others end once they have done theirs."""
         self._next_worker = 0
         self._poll = select.poll()
         self._polling = False
         self._by_descriptor: dict[int, _Seat] = {}
 
     def __len__(self) -> int:
-        return len(self._seats)
+        return self._size
 
-    def add_seat(self) -> None:
-        at = self._arena.reserve(protocol.STATUS_BYTES)
-        self._seats.append(_Seat(len(self), at, self._arena.map(at, protocol.STATUS_BYTES).bytes().view(np.int64)))
+    def resize(self, size: int) -> None:
+        for number in range(len(self._seats), size):
+            at = self._arena.reserve(protocol.STATUS_BYTES)
+            self._seats.append(_Seat(number, at, self._arena.map(at, protocol.STATUS_BYTES).bytes().view(np.int64)))
+        self._size, self._next_worker = size, min(self._next_worker, size - 1)
 
     def pids(self) -> list[int]:
         return [pid for seat in self._seats if seat.process and (pid := seat.process.pid)]
 
     def least_busy(self) -> int:
-        in_turn = self._seats[self._next_worker :] + self._seats[: self._next_worker]
+        in_turn = self._seats[self._next_worker : self._size] + self._seats[: self._next_worker]
         worker = min(in_turn, key=lambda seat: len(seat.queue)).number
         self._next_worker = (worker + 1) % len(self)
         return worker
 
     def send(self, ticket: Ticket) -> None:
-        while self._seats[-1].process is None:
-            self._start(next(seat for seat in self._seats if seat.process is None))
+        for seat in self._seats:
+            if seat.number < self._size and seat.process is None:
+                self._start(seat)
+            elif seat.number >= self._size and seat.process and seat.process.pid and not seat.queue:
+                seat.process.kill()
+                self._seat(seat, None)
         seat = self._seats[ticket.slot.worker]
         seat.queue.append(ticket)
         _process_of(seat).send(ticket.request)
@@ -166,15 +174,19 @@ class Crew:
     def _start(self, seat: _Seat) -> None:
         seat.status[:] = 0, NO_SAMPLE
         process = self.template.fork(protocol.Fork(seat.number, len(self), seat.status_at, self._cpus))
+        self._seat(seat, process)
+        for ticket in seat.queue:
+            process.send(ticket.request)
+
+    def _seat(self, seat: _Seat, process: WorkerProcess | None) -> None:
         previous, seat.process = seat.process, process
         if previous is not None:
             del self._by_descriptor[previous.replies]
             self._poll.unregister(previous.replies)
             previous.close()
-        self._by_descriptor[process.replies] = seat
-        self._poll.register(process.replies, select.POLLIN)
-        for ticket in seat.queue:
-            process.send(ticket.request)
+        if process is not None:
+            self._by_descriptor[process.replies] = seat
+            self._poll.register(process.replies, select.POLLIN)
 
     def _replace(self, seat: _Seat, alarmed: Watchdog | None = None) -> None:
         process = _process_of(seat)

@@ -48,10 +48,9 @@ class WorkerPool:
         return len(self._crew)
 
     def grow(self, workers: int) -> None:
-        """Add workers, at any time. They take part from the next job on."""
+        """Add workers, at any time. They take part from the next job on. A negative number retires the newest."""
         with self._lock:
-            for _ in range(workers):
-                self._crew.add_seat()
+            self._crew.resize(self.size + workers)
 
     def pids(self) -> list[int]:
         """Of the workers that have been forked by now."""

@@ -10,6 +10,7 @@ import pytest
 import torch
 from omegaconf import OmegaConf
 from PIL import Image
+from torch.utils.data import DataLoader
 from torchvision import transforms as v1
 from torchvision import tv_tensors
 from torchvision.transforms import v2
@@ -111,8 +112,18 @@ def test_torchvisions_transforms_are_rebuilt_exactly(library):
 
 def test_a_compose_comes_back_from_a_checkpoint(photos, tmp_path):
     compose = v2.Compose([v2.RandomResizedCrop(16), v2.ToImage(), v2.ToDtype(torch.float32, scale=True)])
-    data = ImageDataModule(photos, transform=compose, num_workers=0)
-    assert pixels(ImageDataModule.load_from_checkpoint(saved(data, tmp_path))) == pixels(data)
+    other = v1.Compose([v1.RandomResizedCrop(8), v1.RandomApply([v1.ColorJitter(0.4)]), v1.ToTensor()])
+    for recipe in (compose, [compose, other, ImageRecipe(12)]):
+        path = saved(data := ImageDataModule(photos, recipe=recipe, num_workers=0), tmp_path)
+        assert not torch.serialization.get_unsafe_globals_in_checkpoint(path)
+        assert pixels(ImageDataModule.load_from_checkpoint(path)) == pixels(data)
+
+
+def test_a_dataloader_is_given_again_and_keeps_its_own_settings(tmp_path):
+    loader = DataLoader(range(9), batch_size=3, collate_fn=lambda samples: samples)
+    path = saved(DatasetDataModule({"train": loader}, num_workers=0, seed=4), tmp_path)
+    loaded = DatasetDataModule.load_from_checkpoint(path, source={"train": loader}, weights_only=True)
+    assert (loaded.seed, first_batch(loaded)) == (4, [0, 1, 2])
 
 
 def test_what_cannot_be_stored_is_asked_for(photos, tmp_path):
