@@ -8,7 +8,6 @@ from types import SimpleNamespace
 from typing import Any
 
 from lightning_fastload.core.checks import check_int
-from lightning_fastload.core.errors import FastloadError
 from lightning_fastload.core.orders import lap_epoch
 from lightning_fastload.core.plan import Plan
 from lightning_fastload.core.spans import Telemetry
@@ -86,7 +85,7 @@ class Loader:
 
     def time_steps(self) -> Mapping[str, float]:
         """Measures now, on a few samples, the CPU seconds per sample of each step. Empty where that is not possible."""
-        with suppress(FastloadError):
+        with suppress(Exception):  # A user's step may work only in a worker, and a report must not end the run.
             return self._time_steps() if self.telemetry.backend == "cpu" else {}
         return {}
 

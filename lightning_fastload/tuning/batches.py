@@ -5,12 +5,18 @@ from itertools import count
 from typing import Any
 
 from lightning_fastload.core.errors import DataError
+from lightning_fastload.runtime.lightning.datamodule import BaseDataModule
 from lightning_fastload.runtime.loader import Loader
 
 
 def parts_of(loader: Any) -> list[Any]:
     """Those of a CombinedLoader, or the loader itself."""
     return list(getattr(loader, "flattened", [loader]))
+
+
+def step_times_of(data: BaseDataModule) -> dict[str, float]:
+    """It loads samples too, so a user's step may hang in it."""
+    return data.time_steps()
 
 
 def endless(loader: Any) -> Generator[Any, None, None]:

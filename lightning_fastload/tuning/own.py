@@ -14,6 +14,7 @@ from lightning_fastload.dataset.task import DatasetTask
 from lightning_fastload.runtime.collate import collate_into
 from lightning_fastload.runtime.host import limits
 from lightning_fastload.runtime.lightning.datamodule import BaseDataModule
+from lightning_fastload.tuning.batches import step_times_of
 from lightning_fastload.tuning.foreign.copies import layers_of
 from lightning_fastload.tuning.guard import Guard
 from lightning_fastload.tuning.loops import Loop, set_up
@@ -48,8 +49,8 @@ class OwnSubject(Subject):
         # The first batch of any other kind may have to compile kernels.
         with guard.watching(budget_s if data.kind == "dataset" else max(budget_s, data.worker_timeout or math.inf)):
             self.loop.warm_up(data)
-        with suppress(FastloadError):
-            self._step_times = data.time_steps() if "cpu" in (backends or valid) else {}
+        with suppress(FastloadError), guard.watching():
+            self._step_times = step_times_of(data) if "cpu" in (backends or valid) else {}
         self._backend = str(data.resolved_backend)
         own = self._backend if own == "auto" else own
         workers = limits.auto_workers(cores) if workers is None else workers

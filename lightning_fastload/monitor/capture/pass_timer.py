@@ -167,18 +167,15 @@ class PassTimer:
         """End the pass. With `wait`, the steps that the device has not finished yet are waited for, once."""
         self.stop_listening()
         stats, shared = [part.finish(wait) for part in self._parts.values()], self._shared
-        if (
-            stats
-            and wait
-            and self._stage == "train"
-            and shared.timeline_steps
-            and shared.rank == 0
-            and self.all_loaders.ours
-        ):
-            if (key := id(self.all_loaders.telemetries[0])) not in shared.step_times:
-                shared.step_times = {key: self.all_loaders.time_steps()}
-            stats[0].step_times = shared.step_times[key]
+        is_recorded = shared.timeline_steps and shared.rank == 0
+        if stats and wait and is_recorded and self._stage == "train" and self.all_loaders.ours:
+            stats[0].step_times = self._step_times()
         return stats
+
+    def _step_times(self) -> dict[str, float]:
+        if (key := id(self.all_loaders.telemetries[0])) not in self._shared.step_times:
+            self._shared.step_times = {key: self.all_loaders.time_steps()}
+        return self._shared.step_times[key]
 
     def _group(self, index: int | None) -> LoaderGroup:
         if index is not None and index not in self._groups:

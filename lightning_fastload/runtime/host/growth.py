@@ -21,6 +21,8 @@ _SMALLEST_FACTOR, _LARGEST_FACTOR = 1.2, 4
 _HEADROOM = 1.15
 # The gain for which new workers stay, and the share of their full gain for which yet more are tried.
 _WORTHWHILE_GAIN, _PROMISING_SHARE = 1.15, 0.5
+# Samples no longer wait if they are blocked for this share of their CPU time, as when the page cache has them by now.
+_HARDLY_BLOCKED = 0.25
 
 
 class _Change(NamedTuple):
@@ -49,6 +51,10 @@ class _Window:
         """Without the long pauses in which the loop validates or saves."""
         return self.waited_s + len(self.pauses_s) * median(self.pauses_s)
 
+    @property
+    def blocked_s(self) -> float:
+        return self.working_s - self.running_s - self.queued_s
+
 
 @dataclass
 class Allowance:
@@ -66,6 +72,8 @@ class Growth:
         self._window: _Window | None = None
         self._change: _Change | None = None
         self._workers = 0
+        self._grown_from = allowance.most
+        """A split takes back only the workers that it added, or two that differ would undo each other's changes."""
         self._changed_at = self._received = -math.inf
 
     def after_batch(self, workers: int, samples: int, span: Span, asked: float, received: float) -> int:
@@ -73,7 +81,7 @@ class Growth:
         pause_s, self._received = asked - self._received, received
         if workers != self._workers:  # At the start, or because of another split.
             self._workers, self._window, self._change = workers, None, None
-        if (workers >= self._allowance.most and self._change is None) or span.cpu_s is None:
+        if self._allowance.most <= workers <= self._grown_from or span.cpu_s is None:
             return workers
         if (window := self._window) is None:
             if span.start >= self._changed_at:
@@ -97,6 +105,10 @@ class Growth:
     def _judge(self, workers: int, window: _Window, host: HostTimes) -> int:
         rate, starved = window.samples / window.seconds, window.waited_s / window.seconds
         change, self._change = self._change, None
+        if workers > self._grown_from and window.blocked_s < _HARDLY_BLOCKED * window.running_s:
+            fewer, self._grown_from = self._grown_from, self._allowance.most
+            log.info('num_workers="auto" goes back from %d to %d: the workers are no longer blocked', workers, fewer)
+            return fewer
         if change is not None:
             gain, full_gain = rate / change.rate_before, workers / change.workers_before
             if starved >= _STARVED and gain - 1 < _PROMISING_SHARE * (full_gain - 1):
@@ -104,7 +116,7 @@ class Growth:
                     self._change = change._replace(is_doubted=True)
                     return workers
                 return self._settle(workers, change.workers_before, gain)
-        asleep = 1 - (window.running_s + window.queued_s) / window.working_s
+        asleep = window.blocked_s / window.working_s
         if starved < _STARVED or asleep < _ASLEEP or window.working_s < _OCCUPIED * workers * window.seconds:
             return workers
 
@@ -119,7 +131,7 @@ class Growth:
             wanted = min(wanted, workers + allowance.host.room_for_more(self._worker_pids()))
         if wanted < _SMALLEST_FACTOR * workers:
             return workers
-        self._change = _Change(workers, rate)
+        self._change, self._grown_from = _Change(workers, rate), min(self._grown_from, workers)
         log.info(
             'num_workers="auto" goes from %d to %d: the loop waited for batches for %.0f%% of the time, and the '
             "workers were blocked for %.0f%% of theirs",

@@ -29,17 +29,20 @@ class Described(Host):
     def room_for_more(self, pids):
         return self.room - self.workers
 
-    def numbers_of_workers(self, pause_every=10**9):
+    def numbers_of_workers(self, pause_every=10**9, cached_from=10**9):
         growth, self.workers = Growth(Allowance(64, self), list), 4
         history = [self.workers]
         for batch in range(1, 1500):
+            if batch == cached_from:
+                self.batch_s, self.lanes = self.cpu_s, 4
             latency_s = self.batch_s * max(self.workers / self.lanes, 1)
             turn_s = max(latency_s / self.workers, self.step_s, self.cpu_s / 4)
             asked = self.now + self.step_s + 30 * (batch % pause_every == 0)
             received = asked + turn_s - self.step_s
             self.idle_s += max((4 - self.busy_cores) * (received - self.now) - self.cpu_s, 0)
             self.now = received
-            span = Span("worker", received - latency_s, received, {}, self.cpu_s, 0.0)
+            queued_s = (latency_s - self.cpu_s) * (batch >= cached_from)
+            span = Span("worker", received - latency_s, received, {}, self.cpu_s, queued_s)
             if (workers := growth.after_batch(self.workers, 8, span, asked, received)) != self.workers:
                 history.append(workers)
                 self.workers = workers
@@ -73,6 +76,12 @@ def test_workers_are_added_while_they_wait_fit_and_help(machine, history, caplog
 
 def test_pauses_for_validation_do_not_hide_the_starvation():
     assert Described().numbers_of_workers(pause_every=7) == [4, 16, 64]
+
+
+def test_added_workers_leave_once_the_samples_no_longer_wait(caplog):
+    with caplog.at_level(logging.INFO, "lightning.pytorch.fastload"):
+        assert Described().numbers_of_workers(cached_from=600) == [4, 16, 64, 4]
+    assert "back from 64 to 4: the workers are no longer blocked" in caplog.records[-1].getMessage()
 
 
 def test_free_memory_is_the_least_under_any_limit(tmp_path):
