@@ -1,7 +1,9 @@
 """What each step of a recipe costs on the tuned CPU path, measured one by one in this process."""
 
+import gc
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import ExitStack
 from time import thread_time
 from typing import Any
 
@@ -29,8 +31,11 @@ def time_steps(task: ImageTask, samples: int) -> dict[str, float]:
     """CPU seconds per sample by step, over all views. Steps that fold into one geometry share an entry."""
     count = min(samples, len(task))
     planned = PlannedBatch(0, 0, np.linspace(0, len(task) - 1, count).astype(np.int64), keys_at(0, np.arange(count)), 0)
-    with GlobalSeeds().borrowed():
+    with GlobalSeeds().borrowed(), ExitStack() as undo:
         _Timer(task).run(planned)  # It compiles the kernels.
+        if gc.isenabled():  # One collection can take longer than all the steps.
+            undo.callback(gc.enable)
+            gc.disable()
         return {name: seconds / count for name, seconds in _Timer(task).run(planned).items()}
 
 

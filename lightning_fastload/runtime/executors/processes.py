@@ -28,7 +28,7 @@ class _Processes(Executor):
         super().__init__(settings)
         self.spare_buffers = settings.workers  # Each worker then keeps to buffers that it has mapped.
         self._pool = settings.pool()
-        self._growth = settings.growth and Growth(settings.growth, self._pool.pids)
+        self._growth = Growth(settings.growth, self._pool.pids) if settings.growth else None
 
     def start(self, producer: Producer) -> None:
         self._assignment = self._pool.assign(producer)

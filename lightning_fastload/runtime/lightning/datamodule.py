@@ -222,8 +222,8 @@ class BaseDataModule(CommonOptions, DataKind):
         if split == "train" and self.seed is None and split not in self._passes:
             experiment.mention_torchs_seed()
         plan, passes = self._plan(split), self._passes.setdefault(split, Passes())
-        feed, locate, time_steps = (partial(each, split) for each in (self._feed, self._locate, self.time_steps))
-        loader = Loader(self.make_task(split), plan, feed, locate, passes, time_steps)
+        feed, locate = partial(self._feed, split), partial(self._locate, split)
+        loader = Loader(self.make_task(split), plan, feed, locate, passes, partial(self.time_steps, split))
         epoch = passes.next_epoch if trainer is None else trainer.current_epoch * reloads
         if reloads:
             loader.set_epoch(epoch)  # Lightning asks for the length before it names the epoch.

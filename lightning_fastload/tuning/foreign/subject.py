@@ -145,7 +145,7 @@ class ForeignSubject(Subject):
 
     def _serving(self, loader: Any) -> Any:
         """The user's DataModule with its batch hooks and attributes, set up already."""
-        data = copy.copy(self._data)
+        data: Any = copy.copy(self._data)
         data.train_dataloader = lambda: loader
         data.prepare_data = data.setup = data.teardown = lambda stage=None: None
         return data

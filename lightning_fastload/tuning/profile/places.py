@@ -64,15 +64,11 @@ def _owner(frame: FrameType) -> Any:
 
 def _current_step(frame: FrameType) -> Any:
     """torchvision's and Albumentations' Composes both go through their `transforms` with a local variable."""
-    if not _is_compose(type(owner := _owner(frame))):
+    owner: object = _owner(frame)
+    if not any(each.__name__.endswith("Compose") for each in type(owner).__mro__):
         return None
     steps = set(map(id, getattr(owner, "transforms", ())))
     return next((value for value in list(frame.f_locals.values()) if id(value) in steps), None)
-
-
-@functools.cache
-def _is_compose(kind: type) -> bool:
-    return any(each.__name__.endswith("Compose") for each in kind.__mro__)
 
 
 def _code_of(function: Any) -> CodeType | None:
