@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint gpu-check
+.PHONY: demo test lint gpu-check gpu-wheels
 
 demo: .venv/.base
 	$(BIN)/fastload demo
@@ -18,6 +18,10 @@ lint: .venv/.dev
 # With the Python at hand, whose torch matches the machine's driver.
 gpu-check:
 	$(PYTHON) benchmarks/gpu_check.py
+
+# What gpu-check needs on a machine without a network.
+gpu-wheels:
+	$(PYTHON) benchmarks/gpu_check.py --download wheels
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

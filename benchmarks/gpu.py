@@ -1,9 +1,10 @@
-"""Samples per second on the device, on generated data: our backends against a DataLoader with pin_memory on all cores.
+"""Samples per second on the device, on generated data: ours against a DataLoader with pin_memory, on the same cores.
 
 python benchmarks/gpu.py [--device cuda]
 """
 
 import argparse
+import os
 import tempfile
 from functools import partial
 from pathlib import Path
@@ -64,10 +65,12 @@ def main():
     parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda")
     parser.add_argument("--batch-size", type=int, default=128)
     parser.add_argument("--nodes", type=int, default=1_000_000)
-    parser.add_argument("--workers", type=int, default=usable_cores())
+    parser.add_argument("--workers", type=int, default=min(8, usable_cores()))
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--seconds", type=float, default=1.5, help="per contender and round")
     flags = parser.parse_args()
+    if flags.device == "cuda":  # The targets are for 8 cores. Workers inherit the limit.
+        os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: flags.workers])
     with tempfile.TemporaryDirectory() as scratch:
         compare(image_loaders(flags, scratch), lambda batch: len(batch[0]), "images per second", flags)
     compare(graph_loaders(flags), lambda batch: batch.batch_size, "seed nodes per second", flags)

@@ -7,11 +7,13 @@ import pytest
 import torch
 
 REAL_DATA = Path(os.environ.get("FASTLOAD_TEST_DATA", Path(__file__).parents[2] / "shared" / "data"))
-OPTIONAL_LIBRARIES = {"dali": "nvidia.dali", "dgl": "dgl"}
+OPTIONAL_LIBRARIES = {"dali": "nvidia.dali", "dgl": "dgl", "triton": "triton"}
 
 # Tests run side by side, and OpenMP's spinning threads crawl when they share a core.
 os.environ["OMP_NUM_THREADS"] = "1"
 torch.set_num_threads(1)
+if not torch.cuda.is_available():
+    os.environ["TRITON_INTERPRET"] = "1"  # Before anything imports Triton.
 
 
 def is_installed(module):

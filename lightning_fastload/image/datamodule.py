@@ -9,6 +9,7 @@ import torch
 
 from lightning_fastload.core.checks import check_int
 from lightning_fastload.core.errors import ConfigError, FastloadWarning
+from lightning_fastload.core.keys import derive_key
 from lightning_fastload.core.log import log
 from lightning_fastload.image.advice import ADVICE
 from lightning_fastload.image.cache.fill import Filling, fill_caches
@@ -20,6 +21,7 @@ from lightning_fastload.image.originals import Originals
 from lightning_fastload.image.step_times import time_steps
 from lightning_fastload.image.task import ImageTask
 from lightning_fastload.runtime.job import Job
+from lightning_fastload.runtime.lightning.ranks import find_ranks
 from lightning_fastload.vision.datamodule import Classes, Recipe, Source, VisionDataModule
 from lightning_fastload.vision.geometry import Size
 from lightning_fastload.vision.recipes.image_recipe import ImageRecipe
@@ -62,6 +64,8 @@ class ImageDataModule(VisionDataModule):
         cache: Keeps the images on a local disk in a form that loads faster.
         value_range: The stored values that become black and white. By default the range of the file's type.
         background: The colour under transparent pixels. Without it, alpha is dropped.
+        dali_steps: A function that applies your own DALI operators to the cropped uint8 images in training.
+        eval_dali_steps: The same for validation, test and prediction.
 
     Raises:
         FastloadError: If an option is invalid. Faults of the data and the backend are raised by `setup`.
@@ -91,6 +95,8 @@ class ImageDataModule(VisionDataModule):
         cache: ImageCache | None = None,
         value_range: tuple[float, float] | None = None,
         background: tuple[int, int, int] | None = None,
+        dali_steps: Callable[[Any], Any] | None = None,
+        eval_dali_steps: Callable[[Any], Any] | None = None,
         **options: Any,
     ) -> None:
         super().__init__(
@@ -109,6 +115,8 @@ class ImageDataModule(VisionDataModule):
         )
         self.transform = transform
         self.eval_transform = eval_transform
+        self.dali_steps = dali_steps
+        self.eval_dali_steps = eval_dali_steps
         self._check_transforms()
         if cache is not None and not isinstance(cache, ImageCache):
             raise ConfigError(f'cache must be an ImageCache, such as ImageCache("tiled"), not {cache!r}.')
@@ -140,7 +148,10 @@ class ImageDataModule(VisionDataModule):
         has_no_own = transform is None and self.eval_recipe is None
         if split != "train" and not is_fitting and has_no_own and isinstance(self.recipe, ImageRecipe):
             self.recipe.mention_test_size()
-        return ImageTask(**vars(super().make_task(split)), transform=transform, cache=self.cache, tones=self._tones)
+        dali_steps = self.dali_steps if split == "train" else self.eval_dali_steps
+        seed = derive_key(self._resolved_seed(), split, find_ranks(self._running_trainer()).rank) >> 33
+        common: dict[str, Any] = vars(super().make_task(split)) | {"cache": self.cache, "tones": self._tones}
+        return ImageTask(**common, transform=transform, dali_steps=dali_steps, dali_seed=seed)
 
     def views_of(self, split: str) -> Views:
         if (self.transform if split == "train" else self.eval_transform) is not None:
@@ -159,7 +170,14 @@ class ImageDataModule(VisionDataModule):
         return super().makes_own_batches() and self.transform is None and self.eval_transform is None
 
     def changeable_options(self) -> object:
-        return super().changeable_options(), self.transform, self.eval_transform, self.cache
+        return (
+            super().changeable_options(),
+            self.transform,
+            self.eval_transform,
+            self.cache,
+            self.dali_steps,
+            self.eval_dali_steps,
+        )
 
     def describe_experiment(self) -> dict[str, Any]:
         cache = {"cache": "none" if self.cache is None else self.cache.pixel_settings}
@@ -172,8 +190,8 @@ class ImageDataModule(VisionDataModule):
 
     def _check_transforms(self) -> None:
         transforms = {"transform": self.transform, "eval_transform": self.eval_transform}
-        for name, function in transforms.items():
-            if function is not None and not callable(function):
+        for name in (*transforms, "dali_steps", "eval_dali_steps"):
+            if (function := getattr(self, name)) is not None and not callable(function):
                 raise ConfigError(f"{name} must be callable, not {function!r}.")
         if self.eval_transform is not None and self.eval_recipe is not None:
             raise ConfigError("eval_transform= replaces eval_recipe=. Give only one of them.")

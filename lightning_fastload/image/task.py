@@ -9,6 +9,8 @@ from lightning_fastload.image.cache.options import ImageCache
 from lightning_fastload.image.decoding.tones import Tones
 from lightning_fastload.vision.task import VisionTask
 
+DaliSteps = Callable[[Any], Any]
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class ImageTask(VisionTask):
@@ -16,6 +18,9 @@ class ImageTask(VisionTask):
     """The user's own, in place of all steps."""
     cache: ImageCache | None = None
     tones: Tones | None = None
+    dali_steps: DaliSteps | None = None
+    dali_seed: int = 0
+    """For the random operators among them."""
 
     @property
     def has_fixed_crops(self) -> bool:
@@ -33,6 +38,10 @@ class ImageTask(VisionTask):
         if self.transform is not None:
             option = "transform" if self.training else "eval_transform"
             raise ConfigError(f"Backend {backend!r} cannot run {option}=. Use a recipe, or backend 'cpu' or 'pytorch'.")
+
+    def refuse_dali_steps(self) -> None:
+        if self.dali_steps is not None:
+            raise ConfigError("Only the backends 'dali-cpu' and 'dali-gpu' can run dali_steps=.")
 
     def refuse_tiled_cache(self, backend: str) -> None:
         if self.cache is not None and self.cache.format == "tiled":

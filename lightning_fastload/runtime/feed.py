@@ -2,13 +2,15 @@
 
 from collections import deque
 from collections.abc import Generator, Iterator
+from concurrent.futures import Future, wait
+from functools import partial
 from itertools import count
 from time import perf_counter
 from typing import Any, NamedTuple
 
 from lightning_fastload.core.errors import WorkerError
 from lightning_fastload.core.plan import Plan, PlannedBatch
-from lightning_fastload.core.spans import MAIN_LANE, BatchTrace, CopySpan, Span, Telemetry
+from lightning_fastload.core.spans import BatchTrace, CopySpan, Span, Telemetry
 from lightning_fastload.runtime.backend import Backend, Produced
 from lightning_fastload.runtime.batch import Batch
 from lightning_fastload.runtime.device.events import Mark
@@ -65,7 +67,7 @@ class Feed:
         self._expected: Position | None = None
         self._stream: Generator[Produced, None, None] | None = None
         self._ordered: deque[PlannedBatch] = deque()
-        self._sent: deque[_Sent] = deque()
+        self._sent: deque[Future[_Sent]] = deque()
         self.has_served = False
 
     def start(self) -> None:
@@ -90,7 +92,7 @@ class Feed:
                 self._stream = self._backend.run(self._plan_from(position))
             while len(self._sent) < min(1 + self._transfer.lookahead, stop - position.step):
                 self._sent.append(self._send_next())
-        produced, planned, copy, ready = self._sent.popleft()
+        produced, planned, copy, ready = self._sent.popleft().result()
         self._transfer.hand_over(produced.payload, ready)
         self.has_served = True
         if position.step + 1 < stop or self._runs_on(position.plan):
@@ -118,31 +120,33 @@ class Feed:
                 ordered.append(planned)
                 yield planned
 
-    def _send_next(self) -> _Sent:
+    def _send_next(self) -> Future[_Sent]:
         produced = next(self._stream, None) if self._stream else None
         if produced is None:
             raise WorkerError(f"Backend {self.telemetry.backend!r} stopped before the end of the plan.")
-        planned = self._ordered.popleft()
+        return self._transfer.submit(partial(self._send, produced, self._ordered.popleft()))
+
+    def _send(self, produced: Produced, planned: PlannedBatch) -> _Sent:
         start = perf_counter()
         payload, copy = self._transfer.copy(produced.payload)
         if copy is not None:
-            produced.spans.append(_span_since(start, "copy"))
+            produced.spans.append(self._span_since(start, "copy"))
         start = perf_counter()
         produced.payload = self._backend.finish(payload, planned)
         if produced.finishing is not None:
-            produced.spans.append(_span_since(start, produced.finishing))
+            produced.spans.append(self._span_since(start, produced.finishing))
         if isinstance(produced.payload, Batch):
             produced.payload.filler = planned.filler
         return _Sent(produced, planned, copy, self._transfer.seal())
 
     def _abandon(self) -> None:
         stream, self._stream, self._expected = self._stream, None, None
+        wait(self._sent)
         if stream is not None:
             stream.close()
         self._ordered = deque()
         self._sent.clear()
 
-
-def _span_since(start: float, phase: str) -> Span:
-    end = perf_counter()
-    return Span(MAIN_LANE, start, end, {phase: end - start})
+    def _span_since(self, start: float, phase: str) -> Span:
+        end = perf_counter()
+        return Span(self._transfer.lane, start, end, {phase: end - start})

@@ -34,6 +34,10 @@ class VideoTask(VisionTask):
     def __len__(self) -> int:
         return len(self.split) if self.training else len(self.probed.readable) * self.clips.eval_clips
 
+    @property
+    def frames(self) -> int:
+        return self.clips.frames
+
     def videos_of(self, samples: NDArray[np.int64]) -> NDArray[np.int64]:
         return samples if self.training else self.probed.readable[samples // self.clips.eval_clips]
 

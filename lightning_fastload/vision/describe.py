@@ -12,6 +12,8 @@ from lightning_fastload.vision.steps.conversions import ChannelsFirst, Foreign, 
 from lightning_fastload.vision.steps.sequence import Steps
 from lightning_fastload.vision.task import VisionTask
 
+_REFUSED = "refused by this backend"
+
 
 def described(title: str, task: VisionTask, backend: Any, device: torch.device) -> Iterator[str]:
     """Lines. Views that follow each other and are alike share theirs."""
@@ -38,11 +40,13 @@ def names_of(step: Step) -> Iterator[str]:
 
 
 def _rows(task: VisionTask, steps: Steps, backend: Any, device: torch.device) -> Iterator[tuple[str, str]]:
-    own_code = "workers, as you wrote it" if getattr(backend, "runs_own_code", False) else "refused by this backend"
+    own_code = "workers, as you wrote it" if getattr(backend, "runs_own_code", False) else _REFUSED
     if not steps:
         yield own_code, "transform=" if task.training else "eval_transform="
         return
     places = backend.places(task, steps, device) if hasattr(backend, "places") else ["the backend"] * len(steps)
     yield places[0], "decode"
-    for step, place in zip(steps.steps, places, strict=True):
+    for done, (step, place) in enumerate(zip(steps.steps, places, strict=True), 1):
         yield from ((own_code if isinstance(step, Foreign) else place, name) for name in names_of(step))
+        if done == steps.head and getattr(task, "dali_steps", None):
+            yield "DALI" if getattr(backend, "runs_dali_steps", False) else _REFUSED, "dali_steps="

@@ -40,6 +40,11 @@ class VisionTask:
         return len(self.split)
 
     @property
+    def frames(self) -> int:
+        """Of one sample."""
+        return 1
+
+    @property
     def has_long_heads(self) -> bool:
         """Whether a view needs more than its first geometry before its samples have one size."""
         return any(steps.head > 1 for steps in self.views)

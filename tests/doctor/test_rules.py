@@ -127,7 +127,7 @@ CPU_DGL = Dgl(True, "2.1.0")
             "NVIDIA_DRIVER_CAPABILITIES=compute,utility,video IMAGE",
         ),
         ({"pyav": Library()}, VIDEO, "not installed", "pip install av"),
-        ({"torchvision": {"gpu_error": "no nvjpeg"}}, {"image/torch-gpu"}, "no nvjpeg", "/cu126"),
+        ({"torchvision": {"gpu_error": "no nvjpeg"}}, {"image/torch-gpu"}, "no nvjpeg", "nvimgcodec-cu12"),
         (
             {"torchvision": {"error": "no nms"}},
             IMAGE,

@@ -18,8 +18,8 @@ def test_the_gpu_graph_serialises_and_uses_only_registered_operators(pads):
     steps = steps_of(ImageRecipe(crop_mode="border"), training=not pads)
     pipeline = define_pipeline(dali, [steps] * (1 + pads), False, gpu=True, **options)
     operators = operators_of(dali, pipeline)
-    assert {("decoders__ImageSlice", "mixed"), ("Resize", "gpu"), ("Transpose", "gpu")} <= operators
-    assert (("Slice", "gpu") in operators) == pads
+    assert {("decoders__Image", "mixed"), ("Slice", "gpu"), ("Resize", "gpu"), ("Transpose", "gpu")} <= operators
+    assert not any("ImageSlice" in name or "Crop" in name for name, _ in operators)  # A region would mean the CPU.
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without a GPU")

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from lightning_fastload.core.errors import BackendUnavailableError
 from lightning_fastload.doctor.probes.isolation import Facts
+from lightning_fastload.image.decoding.dali import decode_window
 
 
 def locate(module: str) -> Facts:
@@ -36,9 +37,12 @@ def torchvision(gpu: int | None) -> Iterator[Facts]:
     yield (found := locate("torchvision"))
     if found["installed"]:
         import torch
-        from torchvision.io import decode_jpeg
+        import torchvision  # noqa: F401
 
-        decode_jpeg([torch.frombuffer(bytearray(_jpeg()), dtype=torch.uint8)], device=_device(gpu))[0].cpu()
+        if gpu is not None:
+            from lightning_fastload.image.decoding.on_device import open_decoder
+
+            open_decoder(torch.device(_device(gpu)), threads=1)
 
 
 def dali(gpu: int | None) -> Iterator[Facts]:
@@ -59,7 +63,7 @@ def dali(gpu: int | None) -> Iterator[Facts]:
     pipeline = library.Pipeline(batch_size=1, num_threads=1, device_id=gpu)
     with pipeline:
         files = library.fn.external_source(lambda: [np.frombuffer(_jpeg(), np.uint8)])
-        images = library.fn.decoders.image(files, device="cpu" if gpu is None else "mixed")
+        images = decode_window(library, files, {"start": [8, 8], "end": [40, 40], "axis_names": "HW"}, gpu is not None)
         pipeline.set_outputs(library.fn.resize(images, size=[8, 8]))
     pipeline.build()
     pipeline.run()

@@ -21,7 +21,8 @@ def torchvision_problem(machine: Machine) -> Advice | None:
 
 def nvjpeg_problem(machine: Machine) -> Advice | None:
     error = machine.torchvision.gpu_error
-    return other_torch(machine, f"torchvision cannot decode on the GPU: {error}.") if error else None
+    package = f"nvidia-nvimgcodec-cu{13 if major(machine.torch.cuda) == 13 else 12}[nvjpeg]"
+    return Advice(f"No JPEG decoder works on the GPU: {error}.", f'pip install "{package}"') if error else None
 
 
 def pyav_problem(machine: Machine) -> Advice | None:

@@ -9,6 +9,7 @@ import numpy as np
 from lightning_fastload.core.orders import Ids
 from lightning_fastload.image.batch import ImageBatch
 from lightning_fastload.image.task import ImageTask
+from lightning_fastload.runtime.settings import Settings
 from lightning_fastload.vision.backends.base import VisionBackend
 
 
@@ -16,6 +17,12 @@ class ImageBackend(VisionBackend[ImageTask]):
     """Its pixels are indexed as (N, H, W, 3)."""
 
     batch_type = ImageBatch
+    runs_dali_steps = False
+
+    def __init__(self, task: ImageTask, settings: Settings) -> None:
+        if not self.runs_dali_steps:
+            task.refuse_dali_steps()
+        super().__init__(task, settings)
 
     def files_to_read(self, ids: Ids) -> Ids:
         if self.task.cache is not None and not self.task.split.fields:

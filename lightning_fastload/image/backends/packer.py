@@ -17,7 +17,7 @@ from lightning_fastload.vision.kernels.numba.steps import edited, framed, head_e
 from lightning_fastload.vision.rows import Rows
 from lightning_fastload.vision.steps.sequence import Cue
 
-# A batch of larger images would take gigabytes of a device's memory.
+# Our decoder can shrink a larger image while it decodes, and nvJPEG's buffers would grow for good.
 _MOST_PIXELS_ON_DEVICE = 1 << 24
 
 
@@ -43,7 +43,7 @@ class Packer(ImageProducer):
         self._decodes_all = decodes_all or task.has_long_heads
 
     def produce(self, planned: PlannedBatch, job: Job) -> Packed:
-        rows, files, geometries = Rows(self.task, planned, job), [], []
+        rows, files, geometries, sizes = Rows(self.task, planned, job), [], [], []
 
         def render(row: int, image: EncodedImage, cues: list[Cue]) -> None:
             data, views = image.data, stored_geometries(image, cues)
@@ -51,10 +51,11 @@ class Packer(ImageProducer):
                 data, views = self._as_ppm(image, cues, views)
                 job.lap("decode")
             files.append(data)
+            sizes.append(3 * math.prod(image.size) if data is image.data else len(data))
             geometries.append(views)
 
         self.read(rows, render)
-        return Packed.of(files, geometries, rows.info, job)
+        return Packed.of(files, geometries, sizes, rows.info, job)
 
     def _as_ppm(self, image: EncodedImage, cues: list[Cue], geometries: list[Geometry]) -> tuple[bytes, list[Geometry]]:
         """The views one below the other, and where each lies."""

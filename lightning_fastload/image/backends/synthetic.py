@@ -24,6 +24,7 @@ class SyntheticBackend(Backend[ImageTask]):
     def __init__(self, task: ImageTask, settings: Settings) -> None:
         super().__init__(task, settings)
         task.refuse_transform("synthetic")
+        task.refuse_dali_steps()
         self.workers = 0
         self._original: ImageBatch | None = None
         self._batch: ImageBatch | None = None

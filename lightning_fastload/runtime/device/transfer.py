@@ -1,26 +1,51 @@
 """Moving batches to the device: on CUDA from pinned memory, on a stream of the loader's own."""
 
 from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
 from time import perf_counter
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 
-from lightning_fastload.core.spans import CopySpan
+from lightning_fastload.core.spans import MAIN_LANE, CopySpan
 from lightning_fastload.runtime.device.events import EventPool, Mark
+from lightning_fastload.runtime.device.streams import on_stream
 from lightning_fastload.runtime.nested import map_movable
 from lightning_fastload.runtime.settings import Settings
 
+T = TypeVar("T")
+
+SENDER_LANE = "copies"
+
 
 class Transfer:
-    """For the CPU, and for devices without CUDA's streams."""
+    """For the CPU, and for devices without CUDA's streams.
+
+    Args:
+        in_thread: Whether batches are sent by a thread of its own.
+    """
 
     lookahead = 0
     """How many batches are sent to the device before they are asked for."""
 
-    def __init__(self, device: torch.device) -> None:
+    def __init__(self, device: torch.device, in_thread: bool = False) -> None:
         self._device = device
+        self._sender = ThreadPoolExecutor(1, "fastload-copies") if in_thread else None
+        self.lane = SENDER_LANE if in_thread else MAIN_LANE
+
+    def submit(self, send: Callable[[], T]) -> Future[T]:
+        """Have a batch sent. It is called within `scope`."""
+
+        def in_scope() -> T:
+            with self.scope():
+                return send()
+
+        if self._sender is not None:
+            return self._sender.submit(in_scope)
+        (sent := Future[T]()).set_result(send())
+        return sent
 
     def scope(self) -> AbstractContextManager[Any]:
         """Within this, device work goes to the loader's stream."""
@@ -40,11 +65,14 @@ class Transfer:
 
     def close(self) -> None:
         """Wait for copies that still read host buffers."""
+        if self._sender is not None:
+            self._sender.shutdown()
 
 
 class CudaTransfer(Transfer):
     def __init__(self, settings: Settings) -> None:
-        super().__init__(settings.device)
+        # A user's batches need a pinned copy first, which would take the training thread milliseconds.
+        super().__init__(settings.device, settings.side_stream and settings.pin_memory and not settings.pins_in_place)
         self._pin_memory = settings.pin_memory
         self._events = EventPool()
         self._copying: deque[tuple[Mark, list[Any]]] = deque()
@@ -56,7 +84,7 @@ class CudaTransfer(Transfer):
             self._stream.wait_stream(torch.cuda.current_stream(self._device))
 
     def scope(self) -> AbstractContextManager[Any]:
-        return torch.cuda.device(self._device) if self._stream is None else torch.cuda.stream(self._stream)
+        return torch.cuda.device(self._device) if self._stream is None else on_stream(self._stream)
 
     def copy(self, payload: Any) -> tuple[Any, CopySpan | None]:
         while self._copying and self._copying[0][0].event.query():
@@ -69,6 +97,8 @@ class CudaTransfer(Transfer):
                     return item
                 if self._pin_memory:
                     item = item.pin_memory()  # A tensor in a buffer that is pinned in place comes back as it is.
+            elif self._pin_memory and hasattr(type(item), "pin_memory") and not getattr(item, "is_cuda", False):
+                item = item.pin_memory()
             sources.append(item)
             return item
 
@@ -103,6 +133,7 @@ class CudaTransfer(Transfer):
         map_movable(batch, record)
 
     def close(self) -> None:
+        super().close()
         while self._copying:
             self._copying[0][0].event.synchronize()
             self._copying.popleft()

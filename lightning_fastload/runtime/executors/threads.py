@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from itertools import count
 
 import numpy as np
+import torch
 
 from lightning_fastload.core.plan import PlannedBatch
 from lightning_fastload.core.spans import MAIN_LANE
@@ -73,6 +74,8 @@ class _Threads(Executor):
             number = next(numbers)
             threading.current_thread().name = name if threads == 1 else f"{name} {number}"
             pin_worker(cpus, number, threads)
+            if settings.device.type == "cuda":
+                torch.cuda.set_device(settings.device)  # A new thread's is GPU 0, where any call would open a context.
 
         self._pool = ThreadPoolExecutor(threads, initializer=introduce)
 

@@ -90,7 +90,9 @@ class _ClipDecoder:
         rejected: dict[int, str] = {}
         while True:
             try:
-                clips = self.runner.run(pipeline_inputs(self.dali, packed, self.task.views), len(planned))
+                clips = self.runner.run(
+                    pipeline_inputs(self.dali, packed, self.task.views), packed.cuts.parts(), len(planned)
+                )
                 break
             except BatchRefusedError as error:
                 # Each round rules out at least one more video, or raises.
@@ -105,7 +107,7 @@ class _ClipDecoder:
         inputs, reasons = pipeline_inputs(self.dali, packed, self.task.views), {}
         for row, video in enumerate(packed.cuts.info.ids):
             try:
-                self.runner.run({name: values[row : row + 1] for name, values in inputs.items()}, 1)
+                self.runner.run(inputs, [slice(row, row + 1)], 1)
             except BatchRefusedError as error:
                 reasons[video] = f"it is corrupt, or only backend 'cpu' can decode it (DALI: {_cause(error)})"
         return reasons

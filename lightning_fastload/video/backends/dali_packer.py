@@ -1,5 +1,6 @@
 """What the workers do for a backend that decodes elsewhere: cut out each clip's packets, and pack them."""
 
+import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -39,13 +40,15 @@ class ClipPacker:
         cuts: list[Cut] = []
         geometries: list[list[Geometry]] = []
         colour_matrices: list[int] = []
+        sizes: list[int] = []
 
         def render(row: int, excerpt: Excerpt) -> None:
             track, timeline, clips, _, views = excerpt
             cuts.extend([cut_clip(track, timeline, frames) for frames in clips])
             geometries.extend([views] * len(clips))
+            sizes.extend([3 * clips.shape[1] * math.prod(timeline.traits.stored_size)] * len(clips))
             colour_matrices.extend([timeline.traits.colour_matrix] * len(clips))
 
         read_clips(self._task, rows, render, self._rejected)
-        packed = Packed.of([cut.data for cut in cuts], geometries, rows.info, job)
+        packed = Packed.of([cut.data for cut in cuts], geometries, sizes, rows.info, job)
         return PackedClips(packed, np.array([cut.frames for cut in cuts], np.int32), colour_matrices)

@@ -13,12 +13,13 @@ from lightning_fastload.core.orders import Ids
 from lightning_fastload.core.plan import PlannedBatch
 from lightning_fastload.core.spans import Span
 from lightning_fastload.runtime.backend import Backend, Produced
+from lightning_fastload.runtime.device.upload import Upload
 from lightning_fastload.runtime.executors.processes import in_processes
 from lightning_fastload.runtime.executors.stage import Results
 from lightning_fastload.runtime.executors.threads import in_threads
 from lightning_fastload.runtime.job import Producer
 from lightning_fastload.runtime.settings import Settings
-from lightning_fastload.vision.finisher import Finisher
+from lightning_fastload.vision.finisher import Call, Finisher, kernels_of
 from lightning_fastload.vision.rows import BatchInfo
 from lightning_fastload.vision.steps.sequence import Steps
 from lightning_fastload.vision.task import VisionTask
@@ -51,8 +52,8 @@ class VisionBackend(Backend[TaskT]):
 
     def __init__(self, task: TaskT, settings: Settings) -> None:
         super().__init__(task, settings)
-        self._finishers = [Finisher(steps, task.num_classes, settings.device) for steps in task.views]
         self._warned: set[str] = set()
+        self.finishers = [Finisher(steps, task.num_classes, settings.device, task.frames) for steps in task.views]
 
     @classmethod
     def own_places(cls, task: VisionTask, steps: Steps, device: torch.device) -> list[str]:
@@ -62,7 +63,7 @@ class VisionBackend(Backend[TaskT]):
     @classmethod
     def places(cls, task: VisionTask, steps: Steps, device: torch.device) -> list[str]:
         own = cls.own_places(task, steps, device)
-        return own + [f"finisher on {device.type}, torch"] * (len(steps) - len(own))
+        return own + [f"finisher on {device.type}, {kernels}" for kernels in kernels_of(steps, device)[len(own) :]]
 
     def read_then_decode(self, name: str, packer: Producer, decoder: Producer) -> None:
         """Start the stages of a library that decodes whole batches: our workers read, and a thread calls it.
@@ -93,15 +94,20 @@ class VisionBackend(Backend[TaskT]):
         finishing = "augment" if info.done != list(map(len, self.task.views)) else None
         return Produced(payload, len(ids), list(spans), info.skipped, finishing)
 
+    def finishing(self, upload: Upload, info: BatchInfo) -> list[Call]:
+        """What does each view's remaining steps, once `upload` is sent."""
+        left = zip(self.finishers, info.draws, info.done, strict=True)
+        return [finisher.finishing(upload, draws, done, len(info)) for finisher, draws, done in left]
+
     def finish(self, payload: Payload, planned: PlannedBatch) -> Any:
         views, targets, ids, columns, info = payload
         if info.warning is not None and (topic := info.warning.partition(":")[0]) not in self._warned:
             self._warned.add(topic)
             warnings.warn(info.warning, FastloadWarning, stacklevel=2)
-        views = [
-            each.pixels(views[view], info.draws[view], info.done[view]) for view, each in enumerate(self._finishers)
-        ]
-        targets = self._finishers[0].targets(targets, info.draws[0])  # Only a single view may change them.
+        finishes = self.finishing(upload := Upload(self.settings.device), info)
+        upload.send()
+        views = [finish(pixels) for finish, pixels in zip(finishes, views, strict=True)]
+        targets = self.finishers[0].targets(targets, info.draws[0])  # Only a single view may change them.
         batch = type(self).batch_type(views if self.task.lists_views else views[0], targets, ids, **columns)
         batch.paths, batch.fields = info.paths, info.fields
         return batch

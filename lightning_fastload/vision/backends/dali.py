@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from lightning_fastload.core.errors import WorkerError
+from lightning_fastload.runtime.device.streams import current_stream, on_stream, wait_for
 from lightning_fastload.runtime.settings import Settings
 from lightning_fastload.vision.backends.packed import BatchRefusedError, Packed
 from lightning_fastload.vision.steps.sequence import Steps
@@ -24,20 +25,25 @@ class DaliRunner:
 
     def __init__(self, backend: str, define: Callable[..., Any], settings: Settings, gpu: bool) -> None:
         self._backend, self._define, self._settings = backend, define, settings
-        self._stream = torch.cuda.current_stream(settings.device) if gpu else None
+        self._stream = current_stream(settings.device) if gpu else None
         self._pipeline: Any = None
 
-    def run(self, inputs: dict[str, Any], batch_size: int) -> list[torch.Tensor]:
-        """DALI is done with `inputs` on return. Raises `BatchRefusedError`."""
+    def run(self, inputs: dict[str, Any], parts: list[slice], batch_size: int) -> list[torch.Tensor]:
+        """Each output for the rows in `parts`. DALI is done with `inputs` on return. Raises `BatchRefusedError`."""
+        results = [self._run({name: values[rows] for name, values in inputs.items()}, batch_size) for rows in parts]
+        with on_stream(self._stream):
+            return [torch.cat(pieces) for pieces in zip(*results, strict=True)] if len(parts) > 1 else results[0]
+
+    def _run(self, inputs: dict[str, Any], batch_size: int) -> list[torch.Tensor]:
         pipeline, self._pipeline = self._pipeline, None  # An error ends a pipeline for good.
         if pipeline is None or pipeline.max_batch_size < batch_size:
             pipeline = self._build(batch_size)
         try:
-            outputs = pipeline.run(**inputs)
+            outputs = [output.as_tensor() for output in pipeline.run(**inputs)]
         except RuntimeError as error:
             raise BatchRefusedError(error) from error
         self._pipeline = pipeline
-        return self._to_torch([output.as_tensor() for output in outputs])
+        return self._to_torch(outputs)
 
     def _build(self, batch_size: int) -> Any:
         settings, gpu = self._settings, self._stream is not None
@@ -54,12 +60,10 @@ class DaliRunner:
     def _to_torch(self, tensors: list[Any]) -> list[torch.Tensor]:
         if self._stream is None:
             return list(map(torch.from_dlpack, tensors))
-        with torch.cuda.stream(self._stream):
+        with on_stream(self._stream):
             # DLPack makes our stream wait for DALI's. The copy moves the pixels to memory that record_stream guards.
             pixels = [torch.from_dlpack(tensor).clone() for tensor in tensors]
-            copied = torch.cuda.Event(blocking=True)
-            copied.record()
-        copied.synchronize()  # Only this thread waits. After it, DALI may reuse its output and we our files' buffer.
+        wait_for(self._stream)  # After it, DALI may reuse its output and we our files' buffer.
         return pixels
 
 

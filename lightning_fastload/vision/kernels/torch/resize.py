@@ -17,7 +17,7 @@ from lightning_fastload.vision.steps.base import BLACK, Colour
 _MOST_PIXELS_AT_ONCE = 1 << 24
 
 
-class _Axis(NamedTuple):
+class Axis(NamedTuple):
     """What happens along an upright axis. All of it reaches the device as one table, in this order."""
 
     start: Any
@@ -29,27 +29,32 @@ class _Axis(NamedTuple):
     bicubic: Any
 
 
-def crop_batch(images: list[Tensor], geometry: np.ndarray, padding: Colour | None) -> Tensor:
-    """(N, H, W, 3) uint8 from (3, h, w) images and a table of their geometries."""
-    device, (width, height), transposed = images[0].device, geometry["canvas"][0].tolist(), geometry["transpose"]
-    windows = []
-    for image, (left, top, right, bottom), turned in zip(images, geometry["window"].tolist(), transposed, strict=True):
-        windows.append(image[:, top:bottom, left:right].mT if turned else image[:, top:bottom, left:right])
-    extents = np.array([window.shape[:0:-1] for window in windows], np.float32)
+def upright_axes(geometry: np.ndarray) -> NDArray[np.float32]:
+    """Indexed by sample, field of `Axis`, and x or y."""
 
     def upright(pairs: np.ndarray) -> np.ndarray:
-        return np.where(transposed[:, None], pairs[:, ::-1], pairs)
+        return np.where(geometry["transpose"][:, None], pairs[:, ::-1], pairs)
 
-    axes = _Axis(
+    axes = Axis(
         start=upright(geometry["region"][:, :2]),
         end=upright(geometry["region"][:, 2:]),
         length=upright(geometry["size"]),
         flipped=upright(geometry["flips"]),
         offset=geometry["offset"],
-        extent=extents,
+        extent=upright(geometry["window"][:, 2:] - geometry["window"][:, :2]),
         bicubic=geometry["bicubic"][:, None].repeat(2, axis=1),
     )
-    table = np.stack(axes, axis=1, dtype=np.float32)
+    return np.stack(axes, axis=1, dtype=np.float32)
+
+
+def crop_batch(images: list[Tensor], geometry: np.ndarray, padding: Colour | None) -> Tensor:
+    """(N, H, W, 3) uint8 from (3, h, w) images and a table of their geometries."""
+    device, (width, height), table = images[0].device, geometry["canvas"][0].tolist(), upright_axes(geometry)
+    windows, extents = [], Axis(*table.swapaxes(0, 1)).extent
+    for image, (left, top, right, bottom), turned in zip(
+        images, geometry["window"].tolist(), geometry["transpose"], strict=True
+    ):
+        windows.append(image[:, top:bottom, left:right].mT if turned else image[:, top:bottom, left:right])
     colour = torch.tensor(padding or BLACK, dtype=torch.uint8).to(device, non_blocking=True)
     result = torch.empty((len(images), height, width, 3), dtype=torch.uint8, device=device)
     for rows in _groups(extents):
@@ -103,7 +108,7 @@ def _groups(extents: NDArray[np.float32]) -> Iterator[list[int]]:
 
 def _weights(table: Tensor, outputs: int, inputs: int) -> tuple[Tensor, Tensor]:
     """Per image the (outputs, inputs) matrix of one axis, and which outputs are not padding."""
-    axis = _Axis(*table.T[:, :, None, None])
+    axis = Axis(*table.T[:, :, None, None])
     place = torch.arange(outputs, device=table.device)[:, None] - axis.offset
     inside = (place >= 0) & (place < axis.length)
     scale = (axis.end - axis.start) / axis.length

@@ -89,5 +89,5 @@ def test_a_machine_without_avx2_gets_the_same_pixels(tmp_path):
     )
     environment = os.environ | {"NUMBA_CPU_NAME": "generic", "NUMBA_CACHE_DIR": str(tmp_path)}
     command = [sys.executable, "-c", script, tmp_path / "photo.npy"]
-    printed = subprocess.check_output(command, env=environment, cwd=Path(__file__).parents[2], text=True)
+    printed = subprocess.check_output(command, env=environment, cwd=Path(__file__).parents[3], text=True)
     assert printed.strip() == hashlib.sha1(resize(PHOTO, (0, 0, 260, 200), (96, 64), True)).hexdigest()
