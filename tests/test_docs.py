@@ -16,6 +16,7 @@ from lightning_fastload.models.video_data import write_motions
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+NEEDS = {"graphs": [pytest.mark.dgl], "on-gpu": [pytest.mark.dali]}
 
 
 def blocks(page, language):
@@ -50,11 +51,7 @@ def readers_project(photos, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(
     "page",
-    [
-        pytest.param(page, id=page.name, marks=[pytest.mark.dgl] if page.stem == "graphs" else [])
-        for page in PAGES
-        if blocks(page, "python")
-    ],
+    [pytest.param(page, id=page.name, marks=NEEDS.get(page.stem, [])) for page in PAGES if blocks(page, "python")],
 )
 def test_python_snippets_run(page, readers_project):
     if page.stem == "graphs":

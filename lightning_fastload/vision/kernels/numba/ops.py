@@ -33,11 +33,12 @@ def apply_ops(pixels: Pixels, ops: Ops) -> Pixels:
 
 
 def _apply(pixels: Pixels, code: int, op: np.void) -> None:
-    bias = 0.5 * (op["dialect"] == Dialect.FLOATS)
-    if code in WARPS and op["filter"] == Filter.NEAREST:
+    dialect, resampling = int(op["dialect"]), int(op["filter"])  # NumPy is slow to compare its numbers with enums.
+    bias = 0.5 * (dialect == Dialect.FLOATS)
+    if code in WARPS and resampling == Filter.NEAREST:
         warp_nearest(pixels, op["matrix"], op["colour"])
     elif code in WARPS:
-        warp_smooth(pixels, op["matrix"], op["colour"], op["filter"] == Filter.BICUBIC, op["dialect"] != Dialect.PILLOW)
+        warp_smooth(pixels, op["matrix"], op["colour"], resampling == Filter.BICUBIC, dialect != Dialect.PILLOW)
     elif code in (Op.BLUR, Op.BOX_BLUR):
         blur(pixels, op["amount"], *op["reach"].tolist(), code == Op.BOX_BLUR)
     elif code == Op.SHARPNESS:
