@@ -55,7 +55,7 @@ class ImageCodec:
     """nvJPEG through nvImageCodec, which allocates, fills and frees its results in the order of our stream."""
 
     def __init__(self, device_id: int, threads: int, stream: int) -> None:
-        from nvidia import nvimgcodec
+        from nvidia import nvimgcodec  # type: ignore[attr-defined, unused-ignore]
 
         # Its CPU decoders are left out, or a missing nvJPEG would only show as a slow run.
         kinds = nvimgcodec.BackendKind

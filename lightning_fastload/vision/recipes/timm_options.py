@@ -62,7 +62,7 @@ def _augmentations(recipe: ImageRecipe) -> Iterator[Step]:
     if recipe.auto_augment:
         yield parse_policy(recipe.auto_augment, recipe.train_interpolation or recipe.interpolation, recipe.mean_colour)
     if recipe.jitters:
-        strengths = recipe.color_jitter if isinstance(recipe.color_jitter, tuple) else (recipe.color_jitter,) * 3
+        strengths: Any = recipe.color_jitter if isinstance(recipe.color_jitter, tuple) else (recipe.color_jitter,) * 3
         factors = [(max(0, 1 - each), 1 + each) if each else None for each in strengths[:3]]
         hue = (-strengths[-1], strengths[-1]) if any(strengths[3:]) else None
         yield ColourJitter(factors[0], factors[1], factors[2], hue, when=chance("color_jitter_prob"))

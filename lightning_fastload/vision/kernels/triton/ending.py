@@ -23,7 +23,8 @@ def ending_of(steps: Steps) -> Ending | None:
     start = next((at for at, step in enumerate(steps.steps) if type(step) is Normalise), len(steps))
     places = steps.run_from(start, (Normalise, Erase, Mix, Cast, ChannelsFirst))
     found: list[Any] = [steps.steps[at] for at in places]
-    erasures, casts, mixes = ([step for step in found if type(step) is kind] for kind in (Erase, Cast, Mix))
+    kinds: Any = Erase, Cast, Mix
+    erasures, casts, mixes = ([step for step in found if type(step) is kind] for kind in kinds)
     # Several mixes can only be the branches of one choice, of which a batch takes one.
     are_branches = len({mix.when[-1].salt if mix.when else mix for mix in mixes}) == 1
     are_branches &= len({mix.when for mix in mixes}) == len(mixes)
