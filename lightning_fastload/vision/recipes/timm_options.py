@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from functools import lru_cache
-from typing import Literal
+from typing import Any, Literal
 
 from lightning_fastload.core.keys import derive_key
 from lightning_fastload.vision.recipes.image_recipe import ImageRecipe
