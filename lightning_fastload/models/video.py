@@ -14,7 +14,7 @@ from lightning_fastload.video.batch import VideoBatch
 
 
 class VideoAccuracy(Metric):
-    """The share of videos whose clips' mean scores favour the right class, whichever ranks saw the clips."""
+    """The share of videos whose mean score over all clips and crops favours the right class, on any ranks."""
 
     scores: list[Tensor]
     targets: list[Tensor]
@@ -25,16 +25,20 @@ class VideoAccuracy(Metric):
         for name in ("scores", "targets", "ids"):
             self.add_state(name, [], dist_reduce_fx="cat")
 
-    def update(self, logits: Tensor, targets: Tensor, ids: Tensor) -> None:
-        self.scores.append(logits.float().softmax(1))
-        self.targets.append(targets)
-        self.ids.append(ids)
+    def update(self, logits: Tensor, targets: Tensor, ids: Tensor, filler: bool = False) -> None:
+        """Pass `batch.filler`: such a batch repeats views that another rank has, and does not count."""
+        counted = slice(0 if filler else None)  # Every rank needs a state to gather, if only an empty one.
+        self.scores.append(logits[counted].float().softmax(1))
+        self.targets.append(targets[counted])
+        self.ids.append(ids[counted])
 
     def compute(self) -> Tensor:
-        scores, targets, ids = map(dim_zero_cat, (self.scores, self.targets, self.ids))
+        scores, targets, ids = (dim_zero_cat(state).cpu() for state in (self.scores, self.targets, self.ids))
         videos, rows = ids.unique(return_inverse=True)
+        scores = scores.double()  # Or rounding would depend on the order in which the ranks saw the views.
         totals = scores.new_zeros(len(videos), scores.shape[1]).index_add_(0, rows, scores)
-        return (totals.argmax(1) == targets.new_zeros(len(videos)).scatter_(0, rows, targets)).float().mean()
+        right = totals.argmax(1) == targets.new_zeros(len(videos)).scatter_(0, rows, targets)
+        return right.float().mean().to(self.device)
 
 
 class VideoClassifier(ImageClassifier):
@@ -76,5 +80,5 @@ class VideoClassifier(ImageClassifier):
             if not hasattr(self, name):  # Each evaluation set has ids of its own.
                 self.add_module(name, VideoAccuracy().to(self.device))
             accuracy = getattr(self, name)
-            accuracy.update(logits, batch.targets, batch.ids)
+            accuracy.update(logits, batch.targets, batch.ids, batch.filler)
             self.log(f"{prefix}_video_accuracy", accuracy, prog_bar=True, metric_attribute=name)

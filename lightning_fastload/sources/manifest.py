@@ -30,6 +30,8 @@ class Manifest:
         target_kind: Whether targets are one "class", a "multilabel" set or "regression" values. By default the values
             decide, and integers are classes.
         path_template: Builds each path from columns, as in "train/{id}.jpg".
+        start_column: For videos, the column with the second at which each row's segment begins.
+        end_column: The same for its end. Without one of the two, the segment reaches to the video's start or end.
     """
 
     path: Any
@@ -42,6 +44,8 @@ class Manifest:
     fold: int | str | None = None
     target_kind: TargetKind | None = None
     path_template: str | None = None
+    start_column: str | None = None
+    end_column: str | None = None
 
     def __post_init__(self) -> None:
         if isinstance(self.path, os.PathLike):
@@ -52,6 +56,9 @@ class Manifest:
             raise ConfigError(
                 'path_template names columns in braces, as in "train/{id}.jpg", and takes the place of path_column.'
             )
+        self.start_column, self.end_column = (
+            None if name is None else str(name) for name in (self.start_column, self.end_column)
+        )
         if self.root is not None:
             self.root = os.fspath(self.root)
         if self.label_columns is not None:

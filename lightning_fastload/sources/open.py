@@ -17,6 +17,8 @@ from lightning_fastload.sources.catalog import Catalog, Split
 from lightning_fastload.sources.fields import check_fields
 from lightning_fastload.sources.formats import TAKE_OPTIONS, source_formats
 from lightning_fastload.sources.formats.base import Source, SourceFormat
+from lightning_fastload.sources.formats.videos.format import VideoListFormat
+from lightning_fastload.sources.formats.videos.segments import read_with_rows
 from lightning_fastload.sources.labelling.class_list import Classes, check_classes
 from lightning_fastload.sources.labelling.class_map import assign_targets
 from lightning_fastload.sources.labelling.groups import BY_FOLDER, group_hashes, warn_of_split_groups
@@ -123,7 +125,7 @@ def _read(source: Source) -> dict[str, Part]:
     """The split that `source` was passed as, or else whichever splits it has."""
     source = _unwrapped(source)
     name, reader = _format_of(source)
-    parts = by_split(reader.read(source))
+    parts = by_split(read_with_rows(reader.read, source))
     what = source.path or "The source"
     if source.split is not None:
         if source.split not in parts and len(parts) > 1:
@@ -138,7 +140,7 @@ def _read(source: Source) -> dict[str, Part]:
 
 def _unwrapped(source: Source) -> Source:
     """A `Manifest` may also hold the options for a source that is no table of paths."""
-    if not isinstance(manifest := source.given, Manifest):
+    if not isinstance(manifest := source.given, Manifest) or VideoListFormat().recognises(source):
         return source
     inner = Source(manifest.path, source.suffixes, source.split, source.classes, source.fields, manifest)
     if not any(each.recognises(inner) for name, each in source_formats() if name in TAKE_OPTIONS):

@@ -15,11 +15,11 @@ def _recognise(source: str) -> dict[str, Any] | None:
 
 
 def _check(source: str, workers: int) -> CheckResult:
+    from lightning_fastload.sources.videos import VIDEO_SUFFIXES
     from lightning_fastload.video.scan import VideoScanner
-    from lightning_fastload.video.source import SUFFIXES
     from lightning_fastload.vision.check import scan_source
 
-    result, findings = scan_source(source, SUFFIXES, VideoScanner, workers, files_per_job=2)
+    result, findings = scan_source(source, VIDEO_SUFFIXES, VideoScanner, workers, files_per_job=2)
     codecs = Counter(codec for each in findings for codec in each.codecs)
     table = [["codec", "files"], *([codec, f"{count:,}"] for codec, count in codecs.most_common())]
     return result._replace(tables=[*result.tables, table]) if codecs else result

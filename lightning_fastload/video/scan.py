@@ -1,5 +1,6 @@
 """Decoding every frame of every video of a split, to find their sizes and the bad files."""
 
+from time import time
 from typing import NamedTuple
 
 import numpy as np
@@ -10,8 +11,11 @@ from lightning_fastload.runtime.job import Job
 from lightning_fastload.sources.files import Files
 from lightning_fastload.video.decoding.frames import decode_frames
 from lightning_fastload.video.decoding.probe import probe
+from lightning_fastload.video.decoding.stills import Stills, as_fault_of, is_folder, probe_folder
 from lightning_fastload.video.decoding.timeline import Traits
 from lightning_fastload.video.decoding.track import open_track
+
+_FRAMES_AT_ONCE = 64
 
 
 class VideoFindings(NamedTuple):
@@ -34,15 +38,28 @@ class VideoScanner:
             try:
                 good.append(self._decode(video, job))
             except BadFileError as error:
-                bad.append(BadFileError(error.path, error.reason))
+                bad.append(as_fault_of(self._files.path(video), error))
         sizes = np.array([(*traits.size, traits.frames) for traits in good], np.int64).reshape(-1, 3)
         return VideoFindings(sizes, bad, [traits.codec for traits in good])
 
     def _decode(self, video: int, job: Job) -> Traits:
         job.working_on(video)
+        if is_folder(self._files, video):
+            return self._decode_folder(video, job)
         with open_track(self._files, video) as track:
-            timeline = probe(track, job)
+            timeline, _ = probe(track, job)
             track.reopen(timeline.traits)
             for _ in decode_frames(track, timeline, range(timeline.traits.frames)):
                 job.working_on(video)
         return timeline.traits
+
+    def _decode_folder(self, video: int, job: Job) -> Traits:
+        record = probe_folder(self._files, video)
+        traits = Traits.unpack(record)
+        for start in range(0, traits.frames, _FRAMES_AT_ONCE):
+            # With the first frame, whose size all must have.
+            frames = sorted({0, *range(start, min(start + _FRAMES_AT_ONCE, traits.frames))})
+            for image in Stills(self._files, video, record, frames, time(), exif=True).images.values():
+                job.working_on(video)
+                image.stored_pixels()
+        return traits

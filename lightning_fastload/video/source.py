@@ -7,13 +7,7 @@ from typing import Any
 from lightning_fastload.core.errors import FastloadError
 from lightning_fastload.image.decoding.encoded import SUFFIXES as IMAGE_SUFFIXES
 from lightning_fastload.sources.open import open_catalog
-
-SUFFIXES = (
-    *(".mp4", ".m4v", ".mov", ".3gp"),
-    *(".mkv", ".webm"),
-    *(".mpg", ".mpeg", ".ts", ".mts", ".m2ts"),
-    *(".avi", ".flv", ".wmv", ".ogv"),
-)
+from lightning_fastload.sources.videos import VIDEO_SUFFIXES
 
 
 def holds_videos(source: Any) -> bool:
@@ -21,7 +15,7 @@ def holds_videos(source: Any) -> bool:
 
     Where there are both, the more numerous count; a tie goes to the videos, which may each have a thumbnail.
     """
-    videos = _count(source, SUFFIXES)
+    videos = _count(source, VIDEO_SUFFIXES)
     return videos > 0 and videos >= _count(source, IMAGE_SUFFIXES)
 
 

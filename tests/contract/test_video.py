@@ -1,17 +1,18 @@
 from functools import cache
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from PIL import Image
 
-from lightning_fastload import ImageRecipe, VideoDataModule
+from lightning_fastload import ImageRecipe, Manifest, VideoDataModule
 from lightning_fastload.testing import LoaderContract
 from tests.contract.test_image import AUGMENTATIONS, GEOMETRIES
 from tests.support.images import grey_level_errors, joined
 from tests.support.images import load_all as load_images
 from tests.video.loading import BACKENDS, load_all
-from tests.video.samples import plain_frames, write_video, write_videos
+from tests.video.samples import plain_frames, write_frames, write_video, write_videos
 
 decoded = cache(plain_frames)
 
@@ -31,6 +32,14 @@ def few(tmp_path_factory):
     return root
 
 
+@pytest.fixture(scope="module")
+def extracted(tmp_path_factory):
+    root = tmp_path_factory.mktemp("extracted")
+    for number in range(13):
+        write_frames(root / ("cat", "dog", "owl")[number % 3] / str(number), 1 + number % 5, size=(48, 32), seed=number)
+    return root
+
+
 def as_images(clips, folder, split, time, **options):
     """What the Pillow backend makes of one frame per clip. The same seed gives it the same draws."""
     for path, frames in zip(clips.paths, clips.frame_indices.tolist(), strict=True):
@@ -42,7 +51,38 @@ def as_images(clips, folder, split, time, **options):
     return images.images
 
 
-class TestVideos(LoaderContract):
+class VideoContract(LoaderContract):
+    def ids(self, batch):
+        return batch.ids.tolist()
+
+    def tensors(self, batch):
+        return [batch.clips, batch.targets, batch.ids, batch.frame_indices]
+
+
+class TestProtocols(VideoContract):
+    """All that is not the default, in two settings. DALI has its own code for the first only."""
+
+    @pytest.fixture(params=[*BACKENDS, "cpu, by time"])
+    def setting(self, request):
+        return request.param
+
+    @pytest.fixture
+    def backend(self, setting):
+        return setting.partition(",")[0]
+
+    @pytest.fixture
+    def build(self, films, extracted, setting):
+        if setting.endswith("by time"):
+            rows = [(path, path.parent.name, at / 10) for path in sorted(films.glob("val/*/*")) for at in (0, 1)]
+            table = Manifest(pd.DataFrame(rows, columns=["path", "label", "start"]), start_column="start")
+            source, protocol = {"train": table, "val": films / "train"}, {"fps": 10}
+        else:
+            source, protocol = {"train": extracted, "val": films / "val"}, {"sampling": "segments", "eval_crops": 3}
+            protocol["eval_batch_size"] = 7  # Two clips, so that the last batch is smaller.
+        return lambda **options: VideoDataModule(source, recipe=ImageRecipe(16), frames=2, **protocol, **options)
+
+
+class TestVideos(VideoContract):
     @pytest.fixture(params=BACKENDS)
     def backend(self, request):
         return request.param
@@ -51,12 +91,6 @@ class TestVideos(LoaderContract):
     def build(self, films):
         recipe = ImageRecipe(64)
         return lambda **options: VideoDataModule(films, recipe=recipe, frames=3, stride=2, eval_clips=2, **options)
-
-    def ids(self, batch):
-        return batch.ids.tolist()
-
-    def tensors(self, batch):
-        return [batch.clips, batch.targets, batch.ids, batch.frame_indices]
 
     def errors_against_pillow(self, few, folder, split, backend, recipe):
         (batch,) = load_all(few, split, backend=backend, recipe=recipe, frames=2, stride=3)

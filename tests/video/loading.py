@@ -21,6 +21,8 @@ def untouched(size=SIZE, **options):
 
 def videos(source, backend="cpu", **options):
     defaults = {"num_workers": 0, "recipe": untouched(), "frames": 4, "stride": 2} | device_for(backend)
+    if options.keys() & {"fps", "sampling"}:
+        del defaults["stride"]
     return VideoDataModule(source, backend=backend, **defaults | options)
 
 

@@ -54,12 +54,12 @@ def numbers_in(clips):
     return (np.moveaxis(stripes > 128, 0, -1) << np.arange(BITS)).sum(axis=-1).tolist()
 
 
-def write_video(path, encoder="h264", length=60, size=SIZE, seed=0, times=None, matrix=None, **options):
-    """`times` are the frames' timestamps in 25ths of a second. `options` are the container's."""
+def write_video(path, encoder="h264", length=60, size=SIZE, seed=0, times=None, matrix=None, rate=25, **options):
+    """`times` are the frames' timestamps in units of 1 / `rate` seconds. `options` are the container's."""
     codec, settings = ENCODERS[encoder]
     path.parent.mkdir(parents=True, exist_ok=True)
     with av.open(str(path), "w", container_options=options) as container:
-        stream = container.add_stream(codec, 25, options=settings)
+        stream = container.add_stream(codec, rate, options=settings)
         stream.width, stream.height = size
         stream.pix_fmt = "yuvj420p" if codec == "mjpeg" else "yuv420p"
         stream.codec_context.thread_count = 1
@@ -68,7 +68,7 @@ def write_video(path, encoder="h264", length=60, size=SIZE, seed=0, times=None, 
         for number, time in enumerate(range(length) if times is None else times):
             frame = av.VideoFrame.from_ndarray(picture(number, size, seed), "rgb24")
             frame = frame.reformat(format=stream.pix_fmt, dst_colorspace=matrix, threads=1)
-            frame.pts, frame.time_base = time, Fraction(1, 25)
+            frame.pts, frame.time_base = time, Fraction(1, rate)
             container.mux(stream.encode(frame))
         container.mux(stream.encode())
     return path
@@ -80,6 +80,14 @@ def write_videos(folder, count, encoder="vp9", classes=("cat", "dog", "owl"), se
     for number in range(count):
         path = folder / classes[number % len(classes)] / f"{number:03d}{suffix}"
         write_video(path, encoder, 6 + number % 7 * 3, size, seed=1000 * seed + number)
+    return folder
+
+
+def write_frames(folder, length, name="img_{:05d}.jpg", size=SIZE, seed=0):
+    """The files count from 1, and the numbers in their pixels from 0."""
+    folder.mkdir(parents=True, exist_ok=True)
+    for number in range(length):
+        Image.fromarray(picture(number, size, seed)).save(folder / name.format(number + 1))
     return folder
 
 

@@ -6,6 +6,7 @@ import pytest
 from PIL import Image
 
 from lightning_fastload import FastloadError, ImageRecipe
+from lightning_fastload.sources.files import LocalFiles
 from tests.support.images import joined
 from tests.video.loading import every_backend, load_all, videos
 from tests.video.samples import numbers_in, scramble, write_video, write_videos
@@ -96,7 +97,8 @@ def test_a_corrupt_stream_is_named_from_a_worker_and_the_data_is_not_written_to(
 
 
 @every_backend
-def test_a_seek_that_finds_no_frame(tmp_path, backend):
+def test_a_seek_that_finds_no_frame(tmp_path, backend, monkeypatch):
+    monkeypatch.setattr(LocalFiles, "has_changed", lambda *_: False)  # As on storage that shows no change.
     write_video(tmp_path / "a.webm", "vp9", 120)
     loader = (data := videos({"val": tmp_path}, backend)).val_dataloader()
     write_video(tmp_path / "a.webm", "vp9", 20)

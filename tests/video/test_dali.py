@@ -39,7 +39,7 @@ def test_a_video_that_changes_its_size_is_refused(tmp_path, encoder):
     joined = remux(first, tmp_path / f"joined{suffix}", then_smaller)
     for path in (first, joined):
         with opened(path) as track:
-            reason = obstacle(probe(track, Job()).traits, gpu=encoder.startswith("h"))
+            reason = obstacle(probe(track, Job())[0].traits, gpu=encoder.startswith("h"))
         assert reason == ("its size or pixel format changes on the way" if path == joined else None)
 
 

@@ -141,13 +141,20 @@ def test_predictions_average_the_clips_of_each_video(films, tmp_path):
 def test_resuming_with_other_clips_warns(films, tmp_path):
     (trainer := quiet_trainer(max_epochs=1)).fit(Recorder(len), datamodule=videos(films))
     trainer.save_checkpoint(tmp_path / "a.ckpt")
-    with pytest.warns(FastloadWarning, match="stride"):
-        quiet_trainer(max_epochs=2).fit(
-            Recorder(len), datamodule=videos(films, stride=3), ckpt_path=tmp_path / "a.ckpt"
-        )
+    for other in ({"stride": 3}, {"fps": 2}, {"sampling": "segments"}):
+        with pytest.warns(FastloadWarning, match=r"stride \(2, now"):
+            quiet_trainer(max_epochs=1).fit(
+                Recorder(len), datamodule=videos(films, **other), ckpt_path=tmp_path / "a.ckpt"
+            )
 
 
-@pytest.mark.parametrize("option", [{"frames": 0}, {"stride": 1.5}, {"eval_clips": -1}, {"backend": "pytorch"}])
+@pytest.mark.parametrize(
+    "option",
+    [
+        *({"frames": 0}, {"stride": 1.5}, {"eval_clips": -1}, {"backend": "pytorch"}),
+        *({"sampling": "dense"}, {"fps": 0}, {"eval_crops": 2}, {"fps": 5, "sampling": "segments"}),
+    ],
+)
 def test_a_bad_option_is_named(films, option):
     with pytest.raises(FastloadError, match=next(iter(option))):
         VideoDataModule(films, **option)

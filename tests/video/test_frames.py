@@ -149,6 +149,21 @@ def test_the_pixels_show_the_planned_frames(video_of, backend, case):
         assert all(np.array_equal(batch.clips.movedim(1, 4), plain[batch.frame_indices]) for batch in batches)
 
 
+@pytest.mark.parametrize("case", CASES)
+def test_the_clock_has_the_times_that_were_written(video_of, case):
+    with opened(video_of(case)) as track:
+        timeline, clock = probe(track, Job())
+    written = np.array(UNEVEN) - UNEVEN[0] if "variable" in case else range(timeline.traits.frames)
+    written = [0, *UNEVEN[1:]] if "dropped" in case else written  # AVI cannot begin late, and holds its first frame.
+    np.testing.assert_allclose(25 * clock.times[:-1], written, atol=1e-3)
+
+
+def test_time_goes_on_across_a_joint_between_files(tmp_path):
+    (tmp_path / "a.ts").write_bytes(2 * write_video(tmp_path / "part.ts", length=40, size=(32, 32)).read_bytes())
+    with opened(tmp_path / "a.ts") as track:
+        np.testing.assert_allclose(25 * probe(track, Job())[1].times, range(81), atol=1e-3)
+
+
 @pytest.mark.parametrize("backend", ["cpu", DALI_CPU])
 def test_packets_that_give_no_frame_are_not_counted(tmp_path, backend):
     def hide_some(packets):
@@ -172,15 +187,24 @@ def test_what_only_the_gpu_would_decode_is_cut_into_complete_videos(video_of, ca
     path = video_of(case)
     plain = plain_frames(path, as_we_convert)
     with opened(path) as track:
-        timeline = probe(track, Job())
-        for start in range(0, len(plain) - 4, 2):
+        timeline, _ = probe(track, Job())
+        near = [[start, start + 2, start + 4, start + 4] for start in range(0, len(plain) - 4, 2)]
+        for frames in np.array([*near, *([start, 19 + start, 35, 49 + start] for start in range(6))]):
             track.reopen(timeline.traits)
-            cut = cut_clip(track, timeline, frames := np.array([start, start + 2, start + 4, start + 4]))
+            cut = cut_clip(track, timeline, frames)
             with av.open(io.BytesIO(cut.data)) as container:
                 count, decoded = container.streams.video[0].frames, list(container.decode(video=0))
             times = [frame.pts for frame in decoded]
             assert (len(decoded), decoded[0].key_frame, times) == (count, True, sorted(set(times)))
             assert np.array_equal([as_we_convert(decoded[index]) for index in cut.frames], plain[frames])
+
+
+@pytest.mark.parametrize("case", ["h264", "vp9"])
+def test_a_cut_leaves_out_what_lies_between_distant_frames(video_of, case):
+    with opened(video_of(case)) as track:
+        timeline, _ = probe(track, Job())
+        track.reopen(timeline.traits)
+        assert cut_clip(track, timeline, np.array([0, 16, 48])).frames == [0, 1, 2]
 
 
 def test_only_the_packets_from_the_nearest_keyframes_are_read_and_fewer_decoded(tmp_path):
@@ -197,7 +221,7 @@ def test_only_the_packets_from_the_nearest_keyframes_are_read_and_fewer_decoded(
             return frames
 
     with opened(write_video(tmp_path / "a.mp4", length=200)) as track:
-        timeline = probe(track, Job())
+        timeline, _ = probe(track, Job())
         track.reopen(timeline.traits)
         counted = track.decoder = Counting(track.decoder)
         assert [index for index, _ in decode_frames(track, timeline, [72, 76, 160])] == [72, 76, 160]

@@ -90,7 +90,7 @@ class PredictionWriter(Callback):
             if len(columns) > 1:
                 columns = [column[order[starts]] for column in columns]
             else:
-                means = np.add.reduceat(columns[0][order], starts) / counts[:, None]
+                means = np.add.reduceat(columns[0][order], starts, dtype=np.float64) / counts[:, None]
                 columns = self._likeliest(torch.from_numpy(means)) if data.target_kind == "class" else [means]
             self._write(list(self._table(data, ids, *columns)))
         trainer.strategy.barrier()

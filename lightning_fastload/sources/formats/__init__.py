@@ -12,6 +12,7 @@ _BUILT_IN = {
     "datasets": f"{__name__}.hugging_face.dataset:DatasetFormat",
     "parquet": f"{__name__}.hugging_face.parquet:ParquetFormat",
     "shards": f"{__name__}.shards:ShardsFormat",
+    "video lists": f"{__name__}.videos.format:VideoListFormat",
     "folder": f"{__name__}.folder:FolderFormat",
     "manifest": f"{__name__}.manifests.format:ManifestFormat",
 }

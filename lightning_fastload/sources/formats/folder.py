@@ -23,12 +23,14 @@ from lightning_fastload.sources.formats.hugging_face.parquet import read_parquet
 from lightning_fastload.sources.formats.hugging_face.splits import hub_split
 from lightning_fastload.sources.formats.numbered_lists import has_numbered_lists, read_numbered_lists
 from lightning_fastload.sources.formats.shards import SHARD_SUFFIX, open_shards
+from lightning_fastload.sources.formats.videos.frame_folders import as_frame_folders
 from lightning_fastload.sources.listing import METADATA_NAMES, Listing, list_files
 from lightning_fastload.sources.part import Part
 from lightning_fastload.sources.storage import Storage
 from lightning_fastload.sources.storage.paths import is_hidden, join
 from lightning_fastload.sources.storage.remote_files import RemoteFiles
 from lightning_fastload.sources.strings import StringTable
+from lightning_fastload.sources.videos import wants_videos
 from lightning_fastload.tables.labels import Labels
 
 _MOST_PREVIEWS = 15
@@ -116,6 +118,8 @@ def _open(source: Source, root: str, split: str | None, parent: str | None) -> d
         if tables and (not count or len(tables) > count or any("-of-" in path for path in tables)):
             inner = Source(root, source.suffixes, split, source.classes, source.fields, options)
             return read_parquet(inner, storage, tables)
+    if not count and wants_videos(source.suffixes) and (extracted := as_frame_folders(listing)):
+        listing, count = extracted, len(extracted.names)
     if not count:
         found = f" It holds {left_out.describe(kinds)}." if (kinds := listing.left_out()) else ""
         raise DataError(

@@ -81,6 +81,10 @@ class MissingFileError(BadFileError):
     """Nothing goes by this path."""
 
 
+class NoRangesError(DataError):
+    """The server gives a file only as a whole."""
+
+
 class ChangedError(DataError):
     """No bad file, which could be skipped: what else the index says about it is wrong too."""
 

@@ -211,4 +211,4 @@ def _reason(error: Exception) -> str:
 
 
 def _ranges_ignored(path: str) -> DataError:
-    return DataError(f"The server of {path} ignores byte ranges, which reading it in place needs.")
+    return base.NoRangesError(f"The server of {path} ignores byte ranges, which reading it in place needs.")

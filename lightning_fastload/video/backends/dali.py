@@ -8,14 +8,16 @@ import torch
 from torch import Tensor
 
 from lightning_fastload.core.errors import ConfigError
+from lightning_fastload.core.plan import PlannedBatch
 from lightning_fastload.runtime.dali_import import import_dali
 from lightning_fastload.runtime.job import Job, produce
 from lightning_fastload.runtime.settings import Settings
 from lightning_fastload.video.backends.base import VideoBackend
-from lightning_fastload.video.backends.dali_packer import ClipPacker, PackedClips
-from lightning_fastload.video.backends.dali_pipeline import define_pipeline, pipeline_inputs
-from lightning_fastload.video.decoding.timeline import Traits
+from lightning_fastload.video.backends.dali_packer import SOURCES, ClipPacker, PackedClips
+from lightning_fastload.video.backends.dali_pipeline import define_pipeline, define_stills_pipeline, pipeline_inputs
+from lightning_fastload.video.decoding.timeline import FOLDER, Traits
 from lightning_fastload.video.task import VideoTask
+from lightning_fastload.vision.backends.base import Payload
 from lightning_fastload.vision.backends.dali import DaliRunner
 from lightning_fastload.vision.backends.packed import BatchRefusedError
 from lightning_fastload.vision.rows import BatchInfo
@@ -55,8 +57,15 @@ class DaliCpuBackend(VideoBackend):
                 "Crop and resize first, or use backend 'cpu'."
             )
         self._dali = import_dali(self.name)
-        for video in task.probed.readable.tolist():
-            if reason := obstacle(Traits.unpack(task.probed.timelines.record(video)), self.needs_gpu):
+        readable = task.probed.readable.tolist()
+        self._has_stills = task.probed.traits(readable[0]).container == FOLDER
+        for video in readable:
+            traits = task.probed.traits(video)
+            if (traits.container == FOLDER) != self._has_stills:
+                reason: str | None = "the split has both video files and folders of frames"
+            else:
+                reason = None if self._has_stills else obstacle(traits, self.needs_gpu)
+            if reason:
                 path = task.split.files.path(video)
                 raise ConfigError(f"Backend {self.name!r} cannot decode {path}: {reason}. Use backend 'cpu'.")
 
@@ -65,9 +74,17 @@ class DaliCpuBackend(VideoBackend):
         return ["DALI"] + ["refused"] * (steps.head - 1)
 
     def start(self) -> None:
-        define = partial(define_pipeline, self._dali, self.task.views)
-        runner = DaliRunner(self.name, define, self.settings, self.needs_gpu)
+        define = define_stills_pipeline if self._has_stills else define_pipeline
+        runner = DaliRunner(self.name, partial(define, self._dali, self.task.framings), self.settings, self.needs_gpu)
         self.read_then_decode(self.name, ClipPacker(self.task), _ClipDecoder(self.name, self.task, self._dali, runner))
+
+    def finish(self, payload: Payload, planned: PlannedBatch) -> Any:
+        if (sources := payload.columns.pop(SOURCES, None)) is not None:
+            # DALI has decoded each clip once, and has an output for each crop.
+            crops, outputs = self.task.crops, payload.views
+            views = [torch.stack(outputs[at : at + crops], 1).flatten(0, 1) for at in range(0, len(outputs), crops)]
+            payload = payload._replace(views=[view[sources] for view in views])
+        return super().finish(payload, planned)
 
 
 class DaliGpuBackend(DaliCpuBackend):
@@ -90,9 +107,8 @@ class _ClipDecoder:
         rejected: dict[int, str] = {}
         while True:
             try:
-                clips = self.runner.run(
-                    pipeline_inputs(self.dali, packed, self.task.views), packed.cuts.parts(), len(planned)
-                )
+                inputs = pipeline_inputs(self.dali, packed, self.task.framings)
+                clips = self.runner.run(inputs, packed.cuts.parts(), max(len(planned), len(packed.videos)))
                 break
             except BatchRefusedError as error:
                 # Each round rules out at least one more video, or raises.
@@ -101,11 +117,13 @@ class _ClipDecoder:
                 rejected |= found
                 packed = produce(ClipPacker(self.task, rejected), planned, Job())
         job.lap("decode")
+        if not packed.frames.size:
+            clips = [frames.unflatten(0, (-1, self.task.clips.frames)) for frames in clips]
         return clips, packed.cuts.info
 
     def _failing_videos(self, packed: PackedClips) -> dict[int, str]:
-        inputs, reasons = pipeline_inputs(self.dali, packed, self.task.views), {}
-        for row, video in enumerate(packed.cuts.info.ids):
+        inputs, reasons = pipeline_inputs(self.dali, packed, self.task.framings), {}
+        for row, video in enumerate(packed.videos):
             try:
                 self.runner.run(inputs, [slice(row, row + 1)], 1)
             except BatchRefusedError as error:

@@ -1,4 +1,4 @@
-"""The one DALI pipeline for video, on CPU and GPU."""
+"""DALI's pipelines for videos and for folders of frames, each the same on CPU and GPU."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -36,7 +36,25 @@ def define_pipeline(dali: Any, views: Sequence[Steps], *, gpu: bool, **options: 
     return pipeline()
 
 
+def define_stills_pipeline(dali: Any, views: Sequence[Steps], *, gpu: bool, **options: Any) -> Any:
+    """An output per view, of uint8 (N * T, H, W, 3)."""
+    fn = dali.fn
+    # Older decoders lack the argument, and never turn an image.
+    turns = "adjust_orientation" in dali.backend.GetSchema("decoders__Image").GetArgumentNames()
+    decoding = {"device": "mixed" if gpu else "cpu"} | ({"adjust_orientation": False} if turns else {})
+
+    @dali.pipeline_def(**PIPELINE_OPTIONS, **options)
+    def pipeline() -> Any:
+        files = fn.external_source(name="files", no_copy=True)
+        frames = fn.slice(fn.decoders.image(files, jpeg_fancy_upsampling=True, **decoding), **window(dali))
+        return tuple([view.placed(view.resized(frames), "HWC") for view in View.all(dali, views)])
+
+    return pipeline()
+
+
 def pipeline_inputs(dali: Any, packed: PackedClips, views: Sequence[Steps]) -> dict[str, Any]:
+    if not packed.frames.size:
+        return inputs_of(dali, packed.cuts, views)
     corrections = np.stack([colour_correction(dali, matrix) for matrix in packed.colour_matrices])
     recolours = ~np.isclose(corrections, np.eye(3), atol=1e-6).all(axis=(1, 2))
     own = {"frames": packed.frames, "colour_correction": corrections, "recolours": recolours}

@@ -13,11 +13,13 @@ from numpy.typing import NDArray
 
 from lightning_fastload.core.errors import BadFileError
 from lightning_fastload.video.decoding.pyav import av
-from lightning_fastload.video.decoding.timeline import Keyframe, Timeline, Traits
+from lightning_fastload.video.decoding.timeline import Keyframe, PacketRun, Timeline, Traits
 from lightning_fastload.video.decoding.track import Track
 
 # A hardware decoder finishes a frame only when the next one begins.
 _SPARE_PACKETS = 2
+# Their keyframes keep nothing of the packets before, whereas HEVC and MPEG-4 go on counting frames.
+_BEGIN_ANEW = ("h264", "av1", "vp8", "vp9", "mjpeg")
 _TICK = Fraction(1, 25)
 
 
@@ -28,14 +30,17 @@ class Cut(NamedTuple):
 
 
 def cut_clip(track: Track, timeline: Timeline, frames: NDArray[np.int64]) -> Cut:
-    start = timeline.keyframe_for(int(frames[0]))
-    while not start.standalone and start.frame > 0:
-        start = timeline.keyframe_for(start.frame - 1)
     wanted = timeline.packets[frames].tolist()
-    packets = _packets(track, start, max(wanted) + 1 + _SPARE_PACKETS)
-    frame_of = {int(timeline.packets[frame]): frame for frame in np.flatnonzero(np.isin(timeline.packets, [*packets]))}
-    # An open GOP's first frames depend on the GOP before it.
-    packets = {number: packet for number, packet in packets.items() if frame_of.get(number, start.frame) >= start.frame}
+    packets: dict[int, Any] = {}
+    frame_of: dict[int, int] = {}
+    runs = _runs(timeline, frames.tolist())
+    for run in runs:
+        start = run.keyframe
+        own = _packets(track, start, run.last_packet + 1 + _SPARE_PACKETS * (run is runs[-1]))
+        given = np.flatnonzero(np.isin(timeline.packets, [*own]))
+        frame_of.update(zip(timeline.packets[given].tolist(), given.tolist(), strict=True))
+        # An open GOP's first frames depend on the GOP before it.
+        packets |= {number: own[number] for number in own if frame_of.get(number, start.frame) >= start.frame}
     if not packets.keys() >= set(wanted):
         raise BadFileError(track.path, f"frame {frames[-1]} cannot be found: the file is corrupt or has changed")
     # Frames that an edit list hides are ordinary frames of the cut.
@@ -44,6 +49,16 @@ def cut_clip(track: Track, timeline: Timeline, frames: NDArray[np.int64]) -> Cut
     shown.sort(key=lambda number: packets[number].pts if edited else frame_of[number])
     places = {number: place for place, number in enumerate(shown)}
     return Cut(_mux(track, timeline.traits, packets, places), [places[number] for number in wanted])
+
+
+def _runs(timeline: Timeline, frames: list[int]) -> list[PacketRun]:
+    """Each begins where any decoder can. What lies between them is left out of the cut."""
+    keyframes = Keyframe(*timeline.keyframes.T)
+    usable = timeline.keyframes[(keyframes.standalone != 0) | (keyframes.frame == 0)]
+    runs = timeline._replace(keyframes=usable).runs(frames)
+    if timeline.traits.codec in _BEGIN_ANEW:
+        return runs
+    return [PacketRun(runs[0].keyframe, max(run.last_packet for run in runs))]
 
 
 def _packets(track: Track, start: Keyframe, stop: int) -> dict[int, Any]:

@@ -1,4 +1,4 @@
-"""Finding out which frames a video really has. The container's own count and frame rate are never used."""
+"""Finding out which frames a video really has. The container's own count and frame rate are not relied on."""
 
 from itertools import chain
 from typing import Any, NamedTuple
@@ -11,17 +11,21 @@ from lightning_fastload.core.plan import PlannedBatch
 from lightning_fastload.runtime.job import Job
 from lightning_fastload.sources.files import Files
 from lightning_fastload.video.decoding import bitstream
+from lightning_fastload.video.decoding.clock import Clock
 from lightning_fastload.video.decoding.pyav import av
+from lightning_fastload.video.decoding.stills import as_fault_of, is_folder, probe_folder
 from lightning_fastload.video.decoding.timeline import Keyframe, Timeline, Traits
 from lightning_fastload.video.decoding.track import Track, open_track
 
 # Codecs whose packets each give one frame, so that reading them is enough. All others are decoded.
 _ONE_FRAME_PER_PACKET = ("h264", "hevc", "vp9", "av1", "mjpeg", "prores", "dnxhd", "ffv1", "rawvideo")
 _STORES_DISPLAY_TIMES = ("mov", "matroska", "mpegts", "flv")
+_USUAL_RATE = 25
 
 
 class _Packet(NamedTuple):
     display_time: int | None
+    decoding_time: int | None
     is_shown: bool
     """False outside the part that an MP4's edit list selects."""
     keyframe: Keyframe | None
@@ -36,7 +40,7 @@ class _Frames(NamedTuple):
 
 
 class Prober:
-    """Produces, for each of a batch's videos, its packed timeline or its error."""
+    """Produces, for each of a batch's videos, its packed timeline and clock, or its error."""
 
     def __init__(self, files: Files) -> None:
         self._files = files
@@ -44,20 +48,26 @@ class Prober:
     def describe(self, sample_id: int) -> str:
         return self._files.path(sample_id)
 
-    def produce(self, planned: PlannedBatch, job: Job) -> list[bytes | BadFileError]:
-        results: list[bytes | BadFileError] = []
+    def produce(self, planned: PlannedBatch, job: Job) -> list[tuple[bytes, bytes] | BadFileError]:
+        results: list[tuple[bytes, bytes] | BadFileError] = []
         for video in planned.ids.tolist():
             job.working_on(video)
             try:
-                with open_track(self._files, video) as track:
-                    results.append(probe(track, job).pack())
+                results.append(self._packed(video, job))
             except BadFileError as error:
-                results.append(BadFileError(error.path, error.reason))
+                results.append(as_fault_of(self._files.path(video), error))
         return results
 
+    def _packed(self, video: int, job: Job) -> tuple[bytes, bytes]:
+        if is_folder(self._files, video):
+            return probe_folder(self._files, video), b""
+        with open_track(self._files, video) as track:
+            timeline, clock = probe(track, job)
+        return timeline.pack(), clock.pack()
 
-def probe(track: Track, job: Job) -> Timeline:
-    packets, first = _read_packets(track)
+
+def probe(track: Track, job: Job) -> tuple[Timeline, Clock]:
+    packets, first = _read_packets(track, job)
     if first is None:
         raise BadFileError(track.path, "no frame of its video track can be decoded")
     order, keyframes, changes_format = _by_timestamps(track, packets, first) or _by_decoding(track, packets, job)
@@ -75,19 +85,23 @@ def probe(track: Track, job: Job) -> Timeline:
         has_blank_packets=len(order) < sum(packet.is_shown for packet in packets[keyframes[0].packet :]),
         changes_format=changes_format,
     )
-    return Timeline(traits, order, np.array(keyframes, np.int64))
+    shown = [packets[number] for number in order.tolist()]
+    tick_s, rate = float(track.stream.time_base or 0), float(track.stream.guessed_rate or _USUAL_RATE)
+    clock = Clock.of([each.display_time for each in shown], [each.decoding_time for each in shown], tick_s, rate)
+    return Timeline(traits, order, np.array(keyframes, np.int64)), clock
 
 
-def _read_packets(track: Track) -> tuple[list[_Packet], Any]:
+def _read_packets(track: Track, job: Job) -> tuple[list[_Packet], Any]:
     """All packets, and the first frame."""
     packets: list[_Packet] = []
     frames: list[Any] = []
     damaged = False
     for number, packet in track.packets():
+        job.working_on(job.sample_id)
         track.check_length(number + 1)
         damaged |= packet.is_corrupt and track.format != "mpegts"  # There it also marks a joint between two files.
         keyframe, header = bitstream.keyframe_of(track, number, packet), bitstream.format_header(track, packet)
-        packets.append(_Packet(packet.pts, not packet.is_discard, keyframe, header))
+        packets.append(_Packet(packet.pts, packet.dts, not packet.is_discard, keyframe, header))
         frames = frames or _decode(track, number, packet, lenient=True)
     if damaged or bitstream.is_truncated(track, len(packets)):
         raise BadFileError(track.path, "the file is truncated, or parts of it are missing")

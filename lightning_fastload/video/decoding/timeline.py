@@ -13,6 +13,10 @@ from lightning_fastload.vision.geometry import ORIENTATIONS, Size
 _TRAITS = struct.Struct("<16s16s16s5i2?")
 _TEXTS = 3
 
+TRAITS_BYTES = _TRAITS.size
+FOLDER = "folder"
+"""The container of a folder of frames, whose record has the frames' names in place of a timeline."""
+
 
 class Traits(NamedTuple):
     container: str
@@ -105,7 +109,7 @@ class Timeline(NamedTuple):
 
 
 class Timelines(NamedTuple):
-    """Many packed timelines in two flat arrays. An unreadable video's record is empty."""
+    """Many packed timelines or clocks in two flat arrays. An unreadable video's record is empty."""
 
     data: NDArray[np.uint8]
     offsets: NDArray[np.int64]
@@ -117,6 +121,3 @@ class Timelines(NamedTuple):
 
     def record(self, video: int) -> bytes:
         return self.data[self.offsets[video] : self.offsets[video + 1]].tobytes()
-
-    def readable(self) -> NDArray[np.int64]:
-        return np.flatnonzero(np.diff(self.offsets))

@@ -7,8 +7,10 @@ from contextlib import closing, contextmanager, suppress
 from typing import Any
 
 from lightning_fastload.core.errors import BadFileError
-from lightning_fastload.sources.files import Files, LocalFiles, Selection
+from lightning_fastload.sources.containers.ranges import RangedFile
+from lightning_fastload.sources.files import Files, LocalFiles
 from lightning_fastload.sources.storage import LOCAL, resolve
+from lightning_fastload.sources.videos import innermost
 from lightning_fastload.video.decoding.pyav import LENIENT_METADATA, av
 from lightning_fastload.video.decoding.timeline import Keyframe, Traits
 
@@ -26,33 +28,42 @@ MOST_FRAME_PIXELS = 1 << 26
 
 
 class Track:
-    """The first video track. A local file is read only where needed, any other as a whole.
+    """The first video track. A large file is read only where needed, if its storage allows.
 
     Args:
         traits: From an earlier probe. They make opening quicker.
+        whole: Read all of it at once, unless it is a local file.
     """
 
-    def __init__(self, files: Files, video: int, traits: Traits | None = None) -> None:
+    def __init__(self, files: Files, video: int, traits: Traits | None = None, whole: bool = False) -> None:
         self.path = files.path(video)
-        self._content = None if _is_local(files) else files.read(video)
-        self.head = LOCAL.read(self.path, 0, _HEAD_BYTES) if self._content is None else self._content[:_HEAD_BYTES]
+        self._file: Any = None
+        if isinstance(innermost(files, video)[0], LocalFiles):
+            self.head, size = LOCAL.read(self.path, 0, _HEAD_BYTES), 0 if traits else LOCAL.stat(self.path).size
+        else:
+            ranged = None if whole else RangedFile.of(files, video, sweeps=traits is None)
+            self._file = io.BytesIO(files.read(video)) if ranged is None else ranged
+            self.head, size = self._file.read(_HEAD_BYTES), self._file.seek(0, io.SEEK_END)
         if not self.head:
             raise BadFileError(self.path, "the file is empty")
-        if self._content is None and (size := LOCAL.stat(self.path).size) > LARGEST_VIDEO_BYTES:
+        if size > LARGEST_VIDEO_BYTES:
             raise BadFileError(
                 self.path, f"it has {size:,} bytes, and the limit for a video is {LARGEST_VIDEO_BYTES:,}"
             )
         self.container: Any = None
         self._packets: Iterator[Any] = iter(())
-        self.reopen(traits)
+        with self.storage_faults_first():
+            self.reopen(traits)
 
     def reopen(self, traits: Traits | None = None) -> None:
         """Go back to the first packet, with a new decoder."""
         self.close()
         quick = traits is not None and traits.container in _SELF_DESCRIBING
+        if self._file is not None:
+            self._file.seek(0)
         try:
             self.container = av.open(
-                _on_disk(self.path) if self._content is None else io.BytesIO(self._content),
+                _on_disk(self.path) if self._file is None else self._file,
                 format=traits.container if traits is not None and quick else None,
                 container_options=_CONTAINERS | (_HEADER_ONLY if quick else {}),
                 **LENIENT_METADATA,
@@ -96,6 +107,15 @@ class Track:
         if self.container is not None:
             self._packets = iter(())  # The generator refers to us, and would keep the decoder's frames in a cycle.
             self.container.close()
+
+    @contextmanager
+    def storage_faults_first(self) -> Iterator[None]:
+        """To FFmpeg a failed request is the end of the file, which must not pass for a fault of the video."""
+        try:
+            yield
+        finally:
+            if (failure := getattr(self._file, "failure", None)) is not None:
+                raise failure from None
 
     def check_length(self, packets: int) -> None:
         if packets > MOST_PACKETS:
@@ -143,17 +163,13 @@ class Track:
 
 
 @contextmanager
-def open_track(files: Files, video: int, traits: Traits | None = None) -> Iterator[Track]:
+def open_track(files: Files, video: int, traits: Traits | None = None, whole: bool = False) -> Iterator[Track]:
     """Within the block, FFmpeg's errors become errors that name the file."""
-    with closing(Track(files, video, traits)) as track:
+    with closing(Track(files, video, traits, whole)) as track, track.storage_faults_first():
         try:
             yield track
         except av.FFmpegError as error:
             raise BadFileError(track.path, f"its video track is corrupt ({error.strerror})") from error
-
-
-def _is_local(files: Files) -> bool:
-    return _is_local(files.whole) if isinstance(files, Selection) else isinstance(files, LocalFiles)
 
 
 def _on_disk(path: str) -> str:

@@ -21,6 +21,7 @@ from lightning_fastload.sources.storage.base import MissingFileError
 from lightning_fastload.sources.storage.paths import is_url, join
 from lightning_fastload.sources.storage.remote_files import RemoteFiles
 from lightning_fastload.sources.strings import StringTable
+from lightning_fastload.sources.videos import wants_videos
 from lightning_fastload.tables.labels import Labels
 
 SMALLEST_CACHED_BYTES = 1 << 20
@@ -64,7 +65,7 @@ def open_manifest(manifest: Manifest, source: Source, split: str | None) -> dict
         if split not in parts and len(parts) > 1 and split != "predict":
             raise DataError(f"{whole.where(0)} and on: no row is in the {split} split, only in {', '.join(parts)}.")
         parts = {split: parts.get(split, whole)}
-    _check_files(storage, whole, notes["unusual"])
+    _check_files(storage, whole, notes["unusual"], wants_videos(source.suffixes))
     if notes["label_columns"] and "train" in parts and parts["train"].labels.missing().all():
         message = f"{parts['train'].where(0)} and on: {notes['label_columns']} is empty, so training has no labels."
         warnings.warn(message, FastloadWarning, stacklevel=2)
@@ -113,7 +114,7 @@ def _is_in_zip(path: str) -> bool:
     return bool(suffix) and os.path.isfile(archive + suffix)
 
 
-def _check_files(storage: Storage, part: Part, unusual: list[int]) -> None:
+def _check_files(storage: Storage, part: Part, unusual: list[int], takes_folders: bool) -> None:
     """Catches a wrong root, and rows such as a total that are no samples. Single missing files show when read."""
 
     def find(index: int) -> Stat | None:
@@ -130,6 +131,8 @@ def _check_files(storage: Storage, part: Part, unusual: list[int]) -> None:
             "need their suffix, and relative ones start at the manifest's folder. Manifest(..., root=...) and "
             'path_template="images/{id}.jpg" change that.'
         )
+    if takes_folders and any(status and status.is_folder for status in map(find, unusual)):
+        return  # The rows are folders of frames.
     for index in unusual:
         status = find(index)
         if status is None or status.is_folder:

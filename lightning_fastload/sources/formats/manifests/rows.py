@@ -101,7 +101,7 @@ def read_rows(
     if signed is not None:
         arrays |= {"signed": signed.data, "signed offsets": signed.offsets}
     del rows
-    if labels.kind == "class":
+    if labels.kind == "class" and manifest.start_column is manifest.end_column is None:
         _warn_of_conflicts(notes["table"], names, arrays)
     pa.default_memory_pool().release_unused()
     return Entry(notes, arrays, is_secret=signed is not None)
