@@ -1,6 +1,6 @@
 """The `cpu` video backend against DataLoaders over other decoders: the same clips, frames and cores, interleaved.
 
-python benchmarks/video.py PHOTOS [--profile 720p]
+python benchmarks/video.py PHOTOS [--profile 720p] [--protocol segments]
 """
 
 import argparse
@@ -12,21 +12,24 @@ import numpy as np
 import torch
 import video_peers
 from harness import endless, interleave, print_figures, steady_rate
+from torch.utils.data import DataLoader
 from video_data import PROFILES, write_set
 
 from lightning_fastload import ImageRecipe, VideoDataModule
 from lightning_fastload.runtime.host.limits import usable_cores
-from lightning_fastload.video.clips import Clips
 
-RECIPE = ImageRecipe(scale=(0.35, 1.0))
+RECIPE = ImageRecipe(scale=(0.35, 1.0), crop_pct=1, interpolation="bilinear")
+CLIPS, CROPS = 5, 3
+PROTOCOLS = {"stride": {}, "segments": {"sampling": "segments"}, "views": {"eval_clips": CLIPS, "eval_crops": CROPS}}
 
 
-def planned_clips(data, loader, length):
+def planned_clips(loader, length):
     """Path and frames of each clip of our first epoch, for the peers to load."""
-    clips, planned = Clips(data.frames, data.stride, 1), list(loader.plan.batches(0))
-    paths = data.sample_names("train", np.concatenate([batch.ids for batch in planned]))
-    frames = clips.random(length, np.concatenate([batch.keys for batch in planned]))
-    return list(zip(paths, frames.tolist(), strict=True))
+    task, planned = loader.dataset, list(loader.plan.batches(0))
+    ids, keys = (np.concatenate([getattr(batch, name) for batch in planned]) for name in ("ids", "keys"))
+    ids = ids[:: task.crops]
+    frames = task.clips.random(length, keys) if task.training else task.clips.spaced(length, ids // CROPS % CLIPS)
+    return list(zip(map(task.describe, ids.tolist()), frames.tolist(), strict=True))
 
 
 def working_peers(path, frames):
@@ -47,11 +50,13 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("photos", type=Path, help="a folder of JPEGs to make the videos from")
     parser.add_argument("--profile", choices=PROFILES, default="kinetics")
+    parser.add_argument("--protocol", choices=PROTOCOLS, default="stride", help="views: test on 5 clips x 3 crops")
+    parser.add_argument("--per-video", action="store_true", help="the peers decode all views of a video in one call")
     parser.add_argument("--keep", type=Path, help="a folder in which to keep the videos between runs")
     parser.add_argument("--videos", type=int, default=8, help="how many different ones")
     parser.add_argument("--frames", type=int, default=8)
     parser.add_argument("--stride", type=int, default=4)
-    parser.add_argument("--batch-size", type=int, default=4)
+    parser.add_argument("--batch-size", type=int, default=4, help="in videos")
     parser.add_argument("--workers", type=int, default=usable_cores())
     parser.add_argument("--rounds", type=int, default=7)
     flags = parser.parse_args()
@@ -67,18 +72,29 @@ def main():
         for number in range((flags.rounds + 2) * (skip + count) * flags.batch_size):
             original = originals[number % len(originals)]
             (folder / f"{number:06d}{original.suffix}").symlink_to(original.resolve())
-        options = {"batch_size": flags.batch_size, "num_workers": flags.workers, "recipe": RECIPE}
-        data = VideoDataModule(folder, backend="cpu", frames=flags.frames, stride=flags.stride, **options)
-        loaders = {"cpu": data.train_dataloader()}
-        print(f"Indexing and probing {len(loaders['cpu'].dataset)} videos: {loaders['cpu'].telemetry.setup_s:.1f} s")
-        clips = planned_clips(data, loaders["cpu"], PROFILES[flags.profile][2])
+        tests = flags.protocol == "views"
+        split, rows = ("val", CLIPS * CROPS) if tests else ("train", 1)
+        options = {"frames": flags.frames, "stride": flags.stride, "recipe": RECIPE, **PROTOCOLS[flags.protocol]}
+        data = VideoDataModule(
+            {split: folder}, backend="cpu", batch_size=rows * flags.batch_size, num_workers=flags.workers, **options
+        )
+        loaders = {"cpu": getattr(data, f"{split}_dataloader")()}
+        print(f"Indexing and probing {data.count_samples(split)} videos: {loaders['cpu'].telemetry.setup_s:.1f} s")
+        clips = planned_clips(loaders["cpu"], PROFILES[flags.profile][2])
+        together = CLIPS if tests and flags.per_video else 1
         for name, decode in working_peers(*clips[0]):
-            loaders[name] = video_peers.loader(clips, decode, RECIPE, flags.batch_size, flags.workers)
+            dataset = (
+                video_peers.PlannedViews(clips, decode, RECIPE, together)
+                if tests
+                else video_peers.PlannedClips(clips, decode, RECIPE)
+            )
+            per_batch = flags.batch_size * (CLIPS // together if tests else 1)
+            loaders[name] = DataLoader(dataset, per_batch, num_workers=flags.workers, persistent_workers=True)
         runs = {
-            name: partial(steady_rate, endless(loader), lambda batch: len(batch[0]), skip, count)
+            name: partial(steady_rate, endless(loader), lambda batch: batch[0].shape[:-4].numel() / rows, skip, count)
             for name, loader in loaders.items()
         }
-        print_figures(interleave(runs, flags.rounds), "clips per second", [("cpu", name) for name in list(runs)[1:]])
+        print_figures(interleave(runs, flags.rounds), "videos per second", [("cpu", name) for name in list(runs)[1:]])
         data.teardown()
 
 

@@ -1,8 +1,8 @@
-"""DataLoaders over other decoders, set for speed: one thread each, keyframe seeks, and uint8 until the last step."""
+"""Datasets over other decoders, set for speed: one thread each, keyframe seeks, and uint8 until the last step."""
 
 import av
 import torch
-from torch.utils.data import DataLoader, Dataset
+from torch.utils.data import Dataset
 from torchvision.transforms import v2
 
 
@@ -53,5 +53,19 @@ class PlannedClips(Dataset):
         return clip.contiguous().float().sub_(self.mean).div_(self.std), 0
 
 
-def loader(clips, decode, recipe, batch_size, workers):
-    return DataLoader(PlannedClips(clips, decode, recipe), batch_size, num_workers=workers, persistent_workers=True)
+class PlannedViews(PlannedClips):
+    """Three crops of each clip from one decode and one resize. A sample is `together` clips of one video."""
+
+    def __init__(self, clips, decode, recipe, together):
+        super().__init__(clips, decode, recipe)
+        self.side, self.together = recipe.shape[0], together
+
+    def __len__(self):
+        return len(self.clips) // self.together
+
+    def __getitem__(self, index):
+        paths, frames = zip(*self.clips[index * self.together :][: self.together], strict=True)
+        resized = v2.functional.resize(self.decode(paths[0], [each for clip in frames for each in clip]), [self.side])
+        clips, spare = resized.unflatten(0, (self.together, -1)).transpose(1, 2), resized.shape[-1] - self.side
+        crops = torch.stack([clips[..., left : left + self.side] for left in (0, spare // 2, spare)], 1)
+        return crops.contiguous().float().sub_(self.mean).div_(self.std), 0
