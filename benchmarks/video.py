@@ -18,7 +18,7 @@ from video_data import PROFILES, write_set
 from lightning_fastload import ImageRecipe, VideoDataModule
 from lightning_fastload.runtime.host.limits import usable_cores
 
-RECIPE = ImageRecipe(scale=(0.35, 1.0), crop_pct=1, interpolation="bilinear")
+RECIPE = ImageRecipe(scale=(0.35, 1.0), crop_pct=1)
 CLIPS, CROPS = 5, 3
 PROTOCOLS = {"stride": {}, "segments": {"sampling": "segments"}, "views": {"eval_clips": CLIPS, "eval_crops": CROPS}}
 

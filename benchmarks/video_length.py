@@ -40,8 +40,8 @@ def main():
     parser.add_argument("photos", type=Path, help="a folder of JPEGs to make the video from")
     parser.add_argument("--profile", choices=PROFILES, default="kinetics")
     parser.add_argument("--keep", type=Path, help="a folder in which to keep the video between runs")
-    parser.add_argument("--clips", type=int, default=24, help="per round")
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--clips", type=int, default=4, help="per round")
+    parser.add_argument("--rounds", type=int, default=31)
     flags = parser.parse_args()
     with tempfile.TemporaryDirectory() as temporary:
         (short,) = write_set(flags.photos, (flags.keep or Path(temporary)) / flags.profile, flags.profile, 1)

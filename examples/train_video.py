@@ -21,6 +21,9 @@ def parse_flags(argv):
     add("--data-backend", "--data-backends", default="auto", help="cpu, dali-cpu, dali-gpu or auto")
     add("--frames", type=int, default=8, help="frames per clip")
     add("--stride", type=int, default=4, help="a clip takes every n-th frame")
+    add("--fps", type=float, help="in place of --stride: a clip takes this many frames per second")
+    add("--sampling", choices=["stride", "segments"], default="stride", help="segments: as in TSN")
+    add("--eval-crops", type=int, choices=[1, 3], default=1, help="crops per clip in validation")
     add("--eval-clips", type=int, default=3, help="clips per video in validation")
     add("--img-size", type=int, default=224)
     add("--hflip", type=float, default=0.5, help="0 for classes that depend on left and right")
@@ -50,7 +53,10 @@ def train(flags, source):
         backend=flags.data_backend,
         frames=flags.frames,
         stride=flags.stride,
+        fps=flags.fps,
+        sampling=flags.sampling,
         eval_clips=flags.eval_clips,
+        eval_crops=flags.eval_crops,
         recipe=ImageRecipe.from_timm(flags.model, size=flags.img_size, scale=(0.35, 1.0), hflip=flags.hflip),
         batch_size=flags.batch_size,
         num_workers="auto" if flags.workers is None else flags.workers,

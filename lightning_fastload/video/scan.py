@@ -11,7 +11,7 @@ from lightning_fastload.runtime.job import Job
 from lightning_fastload.sources.files import Files
 from lightning_fastload.video.decoding.frames import decode_frames
 from lightning_fastload.video.decoding.probe import probe
-from lightning_fastload.video.decoding.stills import Stills, as_fault_of, is_folder, probe_folder
+from lightning_fastload.video.decoding.stills import Stills, as_fault_of, is_folder, listing_stamp, probe_folder
 from lightning_fastload.video.decoding.timeline import Traits
 from lightning_fastload.video.decoding.track import open_track
 
@@ -28,6 +28,8 @@ class VideoFindings(NamedTuple):
 class VideoScanner:
     def __init__(self, files: Files) -> None:
         self._files = files
+        self._known: dict[tuple[str, int], Traits] = {}
+        """A table may list a long video many times."""
 
     def describe(self, sample_id: int) -> str:
         return self._files.path(sample_id)
@@ -36,7 +38,10 @@ class VideoScanner:
         good, bad = [], []
         for video in planned.ids.tolist():
             try:
-                good.append(self._decode(video, job))
+                stamp = listing_stamp(self._files, video) or self._files.stamp(video)
+                if (identity := (self._files.path(video), stamp)) not in self._known:
+                    self._known[identity] = self._decode(video, job)
+                good.append(self._known[identity])
             except BadFileError as error:
                 bad.append(as_fault_of(self._files.path(video), error))
         sizes = np.array([(*traits.size, traits.frames) for traits in good], np.int64).reshape(-1, 3)

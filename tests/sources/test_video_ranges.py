@@ -61,6 +61,11 @@ def test_so_does_one_of_a_local_member(stored, monkeypatch, name, share):
     data.teardown()
 
 
+def test_a_published_list_on_a_web_server_names_its_videos_paths(site):
+    site.put({"testlist01.txt": "Run/a.mp4\r\n", "Run/a.mp4": site.objects["a.mp4"]})
+    assert numbers_in(load_all(f"{site.url}/testlist01.txt")[0].clips) == CENTRAL
+
+
 def test_a_second_pass_comes_from_the_cache(site, monkeypatch):
     monkeypatch.delenv("FASTLOAD_REMOTE_CACHE_GB")
     loader = (data := videos({"val": f"{site.url}/a.csv"})).val_dataloader()

@@ -1,11 +1,14 @@
 """Rows of a manifest that are parts of longer videos."""
 
 import warnings
+from fractions import Fraction
 
 import pandas as pd
 import pytest
 
 from lightning_fastload import FastloadError, FastloadWarning, ImageDataModule, Manifest
+from lightning_fastload.cli.main import main
+from lightning_fastload.video import scan
 from lightning_fastload.video.decoding import probe
 from tests.support.images import joined
 from tests.video.loading import every_backend, load_all, videos
@@ -64,6 +67,20 @@ def test_training_draws_all_of_a_segment_and_probes_its_file_once(segments, monk
     monkeypatch.setattr(probe, "probe", lambda track, job: probed.append(track.path) or real(track, job))
     clips = frames_of(load_all(segments(*["a.webm,x,1,1.2"] * 30), "train", frames=2))
     assert ({tuple(clip) for clip in clips}, len(probed)) == ({(25, 27), (26, 28), (27, 29)}, 1)
+
+
+def test_seconds_at_29_97_frames_a_second(tmp_path):
+    path = write_video(tmp_path / "a.mp4", length=390, size=(32, 32), rate=Fraction(30000, 1001))
+    table = pd.DataFrame({"path": [str(path)], "label": ["a"], "time_start": [10], "time_end": [12]})
+    (batch,) = load_all(Manifest(table, start_column="time_start", end_column="time_end"), eval_clips=2)
+    assert batch.frame_indices.tolist() == [[299, 301, 303, 305], [353, 355, 357, 359]]
+
+
+def test_check_decodes_a_file_once_however_many_rows_it_has(folder, tmp_path, monkeypatch):
+    (tmp_path / "list.csv").write_text("path,label\n" + f"{folder}/held.webm,x\n" * 5)
+    probed, real = [], scan.probe
+    monkeypatch.setattr(scan, "probe", lambda track, job: probed.append(track.path) or real(track, job))
+    assert (main(["check", str(tmp_path / "list.csv"), "-j", "0"]), len(probed)) == (0, 1)
 
 
 def test_times_as_people_write_them(segments, folder):

@@ -103,7 +103,7 @@ def _of_object(files: RemoteFiles, index: int) -> _Extent | None:
     status = files.stat(index)
     if status.is_folder or status.is_encoded:
         return None
-    return _Extent(files._storage_of(index), files.path(index), status.pin, 0, status.size)
+    return _Extent(files.storage_of(index), files.path(index), status.pin, 0, status.size)
 
 
 def _of_member(members: Files, index: int) -> _Extent | None:

@@ -54,7 +54,7 @@ class RemoteFiles(Files):
         return data
 
     def _read(self, index: int) -> bytes:
-        path, status, storage = self.path(index), self.stat(index), self._storage_of(index)
+        path, status, storage = self.path(index), self.stat(index), self.storage_of(index)
         for _ in range(2):
             if status.is_folder:
                 raise BadFileError(path, "it is a folder")
@@ -87,10 +87,10 @@ class RemoteFiles(Files):
 
     def stat(self, index: int) -> Stat:
         if self.versions is None or self.versions[index, 0] == UNKNOWN:
-            return self._storage_of(index).stat(self.path(index))
+            return self.storage_of(index).stat(self.path(index))
         return Stat(False, *self.versions[index].tolist())
 
-    def _storage_of(self, index: int) -> Any:
+    def storage_of(self, index: int) -> Any:
         url = self.signed and self.signed[index]
         return self.storage.signed_as({self.path(index): url}) if url else self.storage
 

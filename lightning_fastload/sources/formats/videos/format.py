@@ -90,7 +90,7 @@ def _find(source: Source, listed: VideoList) -> _Found:
     root = own if source.options.root is None else os.path.expanduser(source.options.root) or "."
     if not is_url(root) and not os.path.isabs(root) and not os.path.exists(root):
         root = join(own, root)
-    if listed.is_literal:
+    if listed.is_literal or root.lower().startswith(("http://", "https://")):  # A web server lists no folder.
         storage, root = resolve_within(root)
         return _Found(len(listed.names), False, storage.files(root, StringTable.of(listed.names)))
     if (best := _below(root, listed)).videos:
