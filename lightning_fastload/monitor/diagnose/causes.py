@@ -19,7 +19,7 @@ _IDLE_CORES = 0.5
 # On full cores, a thread that has ended may have queued for this many times as long as it ran.
 _WORST_QUEUEING = 8
 # Processes' CPU time is counted in ticks of 10 ms.
-_SHORTEST_WATCH_S = 0.1
+SHORTEST_WATCH_S = 0.1
 # The workers of a DataLoader run out of tasks towards the end of its pass.
 _FEWEST_ROUNDS = 4
 # With samples of even cost, no wait is longer than one round of all workers.
@@ -85,7 +85,7 @@ def _time_of(stats: PassStats) -> _Time | None:
         return _Time(total, ran, queued, min(untraced, usage.workers_untraced * elapsed), total)
 
     workers = stats.setting.workers
-    if not workers or usage.workers is None or usage.workers_watched_s < max(_SHORTEST_WATCH_S, MOST * elapsed):
+    if not workers or usage.workers is None or usage.workers_watched_s < max(SHORTEST_WATCH_S, MOST * elapsed):
         return None
     # From outside, a worker without a task looks like a blocked one. But while the loop waits, one has a task.
     all_occupied = stats.steps >= _FEWEST_ROUNDS * workers and _waits_are_even(stats, workers)

@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 from lightning_fastload.monitor.diagnose.advice import SPLIT_CORES
-from lightning_fastload.monitor.diagnose.causes import STORAGE, Cause, busiest, cause_of
-from lightning_fastload.monitor.diagnose.verdict import Finding
+from lightning_fastload.monitor.diagnose.causes import SHORTEST_WATCH_S, STORAGE, Cause, busiest, cause_of
+from lightning_fastload.monitor.diagnose.verdict import LIMITING, Finding
 from lightning_fastload.monitor.measure.stats import PassStats
 
 CORES_FULL = 0.85
@@ -53,7 +53,7 @@ def oversubscription(stats: PassStats) -> Finding | None:
     """A finding if more threads want to run than there are cores, and they were seen to compete."""
     setting, usage = stats.setting, stats.usage
     workers = setting.workers or 0
-    if not workers or workers + setting.compute_threads <= setting.cores:
+    if not workers or workers + setting.compute_threads <= setting.cores or stats.device.elapsed < SHORTEST_WATCH_S:
         return None
     used = (usage.main or 0.0) + (usage.workers or 0.0)
     workers_queue = (usage.workers_queued or 0.0) >= max(_QUEUED_PER_RUNNING * stats.worker_cores, _FEWEST_QUEUED)
@@ -65,8 +65,11 @@ def oversubscription(stats: PassStats) -> Finding | None:
         f"{used:.1f}"
     )
     evidence += f", while {usage.workers_queued:.1f} worker(s) on average queued for one." if workers_queue else "."
-    if workers > setting.cores:
-        advice = f"Lower num_workers to {setting.cores}, or get more cores."
+    enough = setting.cores
+    if stats.starved_fraction >= LIMITING and usage.workers_queued is not None:
+        enough = max(enough, int(workers - usage.workers_queued))  # Those that are blocked need no core.
+    if workers > enough:
+        advice = f"Lower num_workers to {enough}, or get more cores."
     elif setting.compute_threads > 1:
         advice = SPLIT_CORES
     else:

@@ -103,7 +103,10 @@ class Growth:
         return self._workers
 
     def _judge(self, workers: int, window: _Window, host: HostTimes) -> int:
-        rate, starved = window.samples / window.seconds, window.waited_s / window.seconds
+        starved = window.waited_s / window.seconds
+        is_occupied = window.working_s >= _OCCUPIED * workers * window.seconds
+        # The workers' own clocks are steadier than the loop's, which gets batches in bursts.
+        rate = window.samples / (window.working_s / workers if is_occupied else window.seconds)
         change, self._change = self._change, None
         if workers > self._grown_from and window.blocked_s < _HARDLY_BLOCKED * window.running_s:
             fewer, self._grown_from = self._grown_from, self._allowance.most
@@ -117,7 +120,7 @@ class Growth:
                     return workers
                 return self._settle(workers, change.workers_before, gain)
         asleep = window.blocked_s / window.working_s
-        if starved < _STARVED or asleep < _ASLEEP or window.working_s < _OCCUPIED * workers * window.seconds:
+        if starved < _STARVED or asleep < _ASLEEP or not is_occupied:
             return workers
 
         allowance = self._allowance

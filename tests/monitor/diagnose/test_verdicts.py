@@ -202,6 +202,13 @@ def test_workers_that_take_cores_from_the_step_are_named_though_nothing_waits():
     assert "at most" not in str(verdict)
 
 
+@pytest.mark.parametrize(("wait", "advice"), [(0.05, ["Lower num_workers to 6, or get more cores."]), (0.001, [])])
+def test_only_workers_that_queue_are_too_many_and_a_moment_does_not_show_it(wait, advice):
+    stats = accumulated(on_cpu(10, wait=wait, step=0.001), workers=16, cores=2)
+    stats.usage = CpuUsage(main=0.1, workers=1.9, workers_queued=9.5)
+    assert [each.advice for each in diagnose([stats], 0).findings if each.code == "oversubscribed"] == advice
+
+
 def test_ranks_that_are_all_slow_have_no_straggler():
     ranks = [
         accumulated(on_cpu(10, wait=wait, step=0.1 - wait), rank, workers=0) for rank, wait in enumerate([0.05, 0.06])
