@@ -3,7 +3,6 @@
 import math
 import multiprocessing
 import signal
-import sys
 import threading
 import traceback
 from collections.abc import Iterator
@@ -13,7 +12,7 @@ from types import FrameType
 from typing import Any
 
 from lightning_fastload.core.errors import FastloadError, WorkerError
-from lightning_fastload.tuning.profile.frames import Line, loading_part, of_user, stack_of
+from lightning_fastload.tuning.profile.frames import Line, loading_part, loading_part_of, of_user, stack_of
 
 SHORTEST_PATIENCE_S = 3.0
 
@@ -86,10 +85,11 @@ class Guard:
 
     def _watch(self) -> None:
         while not self._done.wait(_TICK_S):
-            self._look(perf_counter())
+            with loading_part_of(self._target) as frames:
+                self._look(perf_counter(), frames)
+            del frames
 
-    def _look(self, now: float) -> None:
-        frames = loading_part(stack_of(sys._current_frames().get(self._target.ident or 0)))
+    def _look(self, now: float, frames: list[FrameType]) -> None:
         since, least_s = self._since, self._least_s
         if least_s is None or not frames or since is None:
             self._since = now if frames else None

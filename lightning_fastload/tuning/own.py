@@ -47,9 +47,10 @@ class OwnSubject(Subject):
             data.backend = backends[0]
         data.num_workers = 0
         # The first batch of any other kind may have to compile kernels.
-        with guard.watching(budget_s if data.kind == "dataset" else max(budget_s, data.worker_timeout or math.inf)):
+        patience_s = budget_s if data.kind == "dataset" else max(budget_s, data.worker_timeout or math.inf)
+        with guard.watching(patience_s):
             self.loop.warm_up(data)
-        with suppress(FastloadError), guard.watching():
+        with suppress(FastloadError), guard.watching(patience_s):
             self._step_times = step_times_of(data) if "cpu" in (backends or valid) else {}
         self._backend = str(data.resolved_backend)
         own = self._backend if own == "auto" else own

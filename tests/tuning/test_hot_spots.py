@@ -1,6 +1,9 @@
 """Known delays are found. How close their shares come on an idle machine is for benchmarks/hot_spots.py to say."""
 
+import gc
 import os
+import sys
+import threading
 import time
 from functools import partial
 
@@ -50,7 +53,14 @@ def collate(samples, seconds):
 def spots_of(monkeypatch):
     shorten_trials(monkeypatch, 0.01)
     monkeypatch.setattr("lightning_fastload.tuning.bench.LONGEST_PROFILE_S", 0.5)
-    return lambda data, **options: tune(data, num_workers=[0], verbose=False, **options).hot_spots
+
+    def spots_of(data, with_trials=False, **options):
+        with monkeypatch.context() as patch:
+            if not with_trials:
+                patch.setattr("lightning_fastload.tuning.search.Search.run", lambda search: None)
+            return tune(data, num_workers=[0], verbose=False, **options).hot_spots
+
+    return spots_of
 
 
 @pytest.mark.parametrize("ours", [False, True])
@@ -91,6 +101,33 @@ def test_an_operator_is_charged_to_its_own_line(spots_of):
     assert spots_of(DataLoader(Products()))[0].source == "product = matrix @ matrix"
 
 
+def test_no_finaliser_runs_while_a_moving_stack_is_read(spots_of):
+    """It would let go of the GIL, and Python 3.11 then crashes on a frame that has returned."""
+    readers = []
+
+    class Yielding:
+        def __init__(self, is_cyclic):
+            self.itself = self if is_cyclic else None
+
+        def __del__(self):
+            if threading.current_thread() is not threading.main_thread():
+                readers.append(sys._getframe(1).f_code.co_name)
+
+    def litter(value):
+        for _ in range(300):
+            Yielding(is_cyclic=True)
+        return Yielding(is_cyclic=False)
+
+    thresholds = gc.get_threshold()
+    gc.set_threshold(1, 10**9)
+    try:
+        spots = spots_of(DataLoader(Pictures(v1.Compose([litter] * 30 + [id]))))
+    finally:
+        gc.set_threshold(*thresholds)
+    assert (spots[0].name, gc.isenabled()) == ("litter", True)
+    assert not {"stack_of", "_owner", "_locals"} & set(readers)
+
+
 def test_the_steps_of_each_librarys_compose(spots_of):
     import albumentations as A
 
@@ -110,7 +147,9 @@ def test_our_image_loader_names_a_transforms_step_or_else_its_own_phases(photos,
     transform = v2.Compose([v2.Resize((8, 8)), v2.Lambda(Pause(0.02)), v2.PILToTensor()])
     first = spots_of(ImageDataModule(photos, transform=transform, batch_size=2), backends=["cpu"])[0]
     assert (first.name, first.source.endswith("in the step")) == ("Lambda", True)
-    own = spots_of(ImageDataModule(photos, recipe=ImageRecipe(64, color_jitter=0.4)), backends=["cpu"])
+    own = spots_of(
+        ImageDataModule(photos, recipe=ImageRecipe(64, color_jitter=0.4)), with_trials=True, backends=["cpu"]
+    )
     assert "decode" in [spot.name for spot in own]
     assert any("jitter" in spot.name.lower() for spot in own)
     assert sum(spot.share for spot in own) == pytest.approx(1, abs=0.05)

@@ -36,11 +36,14 @@ class Places:
         self._datasets = (Dataset, *map(type, datasets))
         self._collating = set(map(_code_of, collate_fns))
         self._rest = Place(None, rest, None)
+        self._owners: dict[CodeType, type] = {}
+        self._snapshots: dict[FrameType, dict[str, Any]] = {}
 
     def of(self, frames: list[FrameType]) -> Place:
+        self._snapshots = {frame: self._snapshots[frame] for frame in frames if frame in self._snapshots}
         for depth in reversed(range(len(frames))):
             frame = frames[depth]
-            if frame.f_code.co_name in _CALLS and (step := _current_step(frame)) is not None:
+            if frame.f_code.co_name in _CALLS and (step := self._current_step(frame)) is not None:
                 inside = of_user(frames[depth + 1 :])
                 name = step.__name__ if inspect.isroutine(step) else type(step).__name__
                 return Place(id(step), name, Line.of(inside[0]) if inside else None, step)
@@ -49,26 +52,30 @@ class Places:
         return next(map(_line_of, of_user(frames)), self._rest)
 
     def _reads(self, frame: FrameType) -> bool:
-        return frame.f_code.co_name in _READS and isinstance(_owner(frame), self._datasets)
+        return frame.f_code.co_name in _READS and issubclass(self._owner(frame), self._datasets)
+
+    def _current_step(self, frame: FrameType) -> Any:
+        """torchvision's and Albumentations' Composes both go through their `transforms` with a local variable."""
+        if not any(each.__name__.endswith("Compose") for each in self._owner(frame).__mro__):
+            return None
+        values = self._locals(frame)
+        steps = set(map(id, getattr(values.get(frame.f_code.co_varnames[0]), "transforms", ())))
+        return next((value for value in values.values() if id(value) in steps), None)
+
+    def _owner(self, frame: FrameType) -> type:
+        if (code := frame.f_code) not in self._owners:
+            self._owners[code] = type(self._locals(frame).get(code.co_varnames[0]) if code.co_argcount else None)
+        return self._owners[code]
+
+    def _locals(self, frame: FrameType) -> dict[str, Any]:
+        """The copy outlives the next read: freeing a tensor within `f_locals` lets go of the GIL, and can crash."""
+        values = self._snapshots[frame] = dict(frame.f_locals)
+        return values
 
 
 def _line_of(frame: FrameType) -> Place:
     line, code = Line.of(frame), frame.f_code
     return Place(line, getattr(code, "co_qualname", code.co_name).rpartition("<locals>.")[2], line)
-
-
-def _owner(frame: FrameType) -> Any:
-    code = frame.f_code
-    return frame.f_locals.get(code.co_varnames[0]) if code.co_argcount else None
-
-
-def _current_step(frame: FrameType) -> Any:
-    """torchvision's and Albumentations' Composes both go through their `transforms` with a local variable."""
-    owner: object = _owner(frame)
-    if not any(each.__name__.endswith("Compose") for each in type(owner).__mro__):
-        return None
-    steps = set(map(id, getattr(owner, "transforms", ())))
-    return next((value for value in list(frame.f_locals.values()) if id(value) in steps), None)
 
 
 def _code_of(function: Any) -> CodeType | None:

@@ -18,7 +18,7 @@ from time import perf_counter
 from typing import Any
 
 from lightning_fastload.monitor.diagnose.hot_spots import SMALLEST_SHARE, HotSpot
-from lightning_fastload.tuning.profile.frames import Line, loading_part, stack_of
+from lightning_fastload.tuning.profile.frames import Line, loading_part_of
 from lightning_fastload.tuning.profile.places import Place, Places
 
 _INTERVAL_S = 0.001
@@ -104,9 +104,10 @@ class Sampler:
         jitter, before = random.Random(0), perf_counter()  # A fixed rhythm could fall in with that of the samples.
         while not self._stop.wait(jitter.uniform(0.5, 1.5) * _INTERVAL_S):
             now, samples = perf_counter(), self._of_batch
-            if frames := loading_part(stack_of(sys._current_frames().get(target.ident or 0))):
-                place = self._places.of(frames)
-                del frames
+            with loading_part_of(target) as frames:
+                place = self._places.of(frames) if frames else None
+            del frames
+            if place is not None:
                 samples.append((place, now - before, self._knows_states and _nothing_runs(target)))
             before = now
 
