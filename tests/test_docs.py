@@ -35,7 +35,7 @@ def readers_project(photos, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for name, value in {"MAX_EPOCHS": "1", "DEVICES": "1", "ENABLE_PROGRESS_BAR": "False"}.items():
         monkeypatch.setenv(f"PL_TRAINER_{name}", value)
-    tune, brief = lightning_fastload.tune, {"budget_s": 0.5, "backends": ["cpu"], "num_workers": [0]}
+    tune, brief = lightning_fastload.tune, {"budget_s": 0.5, "num_workers": [0]}
     monkeypatch.setitem(vars(lightning_fastload), "tune", lambda *given, **options: tune(*given, **options | brief))
     Path("flowers").symlink_to(photos)
     data = ImageDataModule("flowers/", recipe=ImageRecipe(32), batch_size=8, num_workers=0)

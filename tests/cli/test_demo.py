@@ -1,9 +1,17 @@
 import re
 
+from lightning_fastload.cli.demo import graph, images
 from lightning_fastload.cli.main import main
+from lightning_fastload.models.graph_data import generate_graph
+from lightning_fastload.models.image_data import write_shapes
 
 
-def test_every_backend_learns_and_gets_its_figures(capsys, caplog):
+def test_every_backend_learns_and_gets_its_figures(capsys, caplog, monkeypatch):
+    # Its data is large only to show the loaders' speed.
+    monkeypatch.setattr(
+        images, "write_shapes", lambda folder, **options: write_shapes(folder, **options | {"size": (96, 72)})
+    )
+    monkeypatch.setattr(graph, "generate_graph", lambda nodes: generate_graph(nodes // 5))
     caplog.set_level("INFO", "lightning.pytorch")  # Restored afterwards, since the command raises it for good.
     assert main(["demo"]) == 0
     rows = [re.split(r"\s{2,}", line.strip()) for line in capsys.readouterr().out.splitlines()]

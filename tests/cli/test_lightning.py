@@ -31,7 +31,7 @@ def fit(source, backend="cpu"):
 
 
 def test_the_image_configs_differ_only_in_the_backend():
-    configs = [yaml.safe_load(path.read_text()) for path in CONFIGS.glob("image_*.yaml")]
+    configs = [yaml.safe_load(path.read_text()) for path in CONFIGS.glob("image_*.yaml") if "compose" not in path.name]
     assert {config["data"]["init_args"].pop("backend") for config in configs} >= {
         "cpu",
         "dali-cpu",
@@ -41,8 +41,13 @@ def test_the_image_configs_differ_only_in_the_backend():
     assert all(config == configs[0] for config in configs)
 
 
-@pytest.mark.parametrize("backend", ["cpu", "pytorch", pytest.param("dali_cpu", marks=pytest.mark.dali)])
-def test_fit_sizes_the_model_from_the_data_and_logs_the_figures(photos, backend):
+@pytest.mark.parametrize("backend", ["pytorch", pytest.param("dali_cpu", marks=pytest.mark.dali)])
+def test_the_other_backends_configs_fit(photos, backend):
+    fit_and_check(photos, backend)
+
+
+def fit_and_check(photos, backend):
+    """The model is sized from the data, and the figures are logged."""
     assert fit(photos, backend) == 0
     (checkpoint,) = Path().rglob("*.ckpt")
     assert len(torch.load(checkpoint, weights_only=True)["state_dict"]["network.fc.bias"]) == 3
@@ -51,7 +56,7 @@ def test_fit_sizes_the_model_from_the_data_and_logs_the_figures(photos, backend)
 
 
 def test_a_checkpoint_validates_tests_and_predicts_on_new_folders(photos, capsys):
-    fit(photos)
+    fit_and_check(photos, "cpu")
     (checkpoint,), (config,) = Path().rglob("*.ckpt"), Path().rglob("config.yaml")
     saved = [f"--config={config}", f"--ckpt_path={checkpoint}"]
     shutil.copytree(photos / "val" / "owl", "only_owls/test/owl")

@@ -97,16 +97,17 @@ def test_runs_stand_side_by_side_and_names_stay_text(run, tmp_path):
     assert name[:-1] in page.charts[0]
 
 
-def test_a_tuning_is_shown_beside_a_run_and_its_source_lines_stay_text(run, tmp_path):
+def test_a_tuning_is_shown_beside_a_run_and_its_source_lines_stay_text(tmp_path):
     content = json.loads((STORED.with_name("v2") / "tuning.json").read_text())
     tuning, marked_up = content["tuning"], "<script>{{ 6 * 7 }}</script> & <i>"
     tuning["hot_spots"][0] |= {name: f"{name} {marked_up}" for name in ("name", "location", "source")}
     tuning["table"][1][0], tuning["conclusions"], tuning["suggestions"] = marked_up, [marked_up], [[marked_up] * 2]
     (tmp_path / "tuning.json").write_text(json.dumps(content))
-    for page in (report(tmp_path, tmp_path / "tuning.json"), report(tmp_path, run, tmp_path / "tuning.json")):
+    beside = report(tmp_path, STORED.with_name("v2"), tmp_path / "tuning.json")
+    for page in (report(tmp_path, tmp_path / "tuning.json"), beside):
         assert not {"script", "i"} & page.tags
         assert (page.text.count(marked_up), "75%" in page.text, "waiting" in page.text) == (7, True, True)
-    assert "Making a batch in train, epoch 7" in report(tmp_path, STORED.with_name("v2")).text
+    assert "Making a batch in train, epoch 7" in beside.text
 
 
 def test_a_long_run_on_several_ranks(run, tmp_path):

@@ -116,7 +116,7 @@ from torch.utils.data import DataLoader
 
 class Slow(list):
     def __getitem__(self, index):
-        time.sleep(0.005)  # \x1b[2J
+        time.sleep(0.03)  # \x1b[2J
         return index
 
 loader = DataLoader(Slow(range(9)))
@@ -132,7 +132,7 @@ def test_a_loader_in_a_script(capsys, monkeypatch):
     printed = capsys.readouterr().out
     assert all(text in printed for text in ("with the step", "Slow.__getitem__", "my script.py:7", r"# \x1b[2J"))
     assert main(["report", "run"]) == 0
-    assert "time.sleep(0.005)" in Path("report.html").read_text()
+    assert "time.sleep(0.03)" in Path("report.html").read_text()
     assert not Path("tuned.yaml").exists()
     Path("json.py").touch()
     for target, message in {

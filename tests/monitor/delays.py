@@ -7,6 +7,10 @@ import time
 import numpy as np
 
 
+def sleep(seconds):
+    time.sleep(seconds)  # Looked up now, since `skipped_sleeps` replaces it.
+
+
 def burn(seconds):
     """Use this much CPU time, however long that takes."""
     end = time.thread_time() + seconds
@@ -17,7 +21,7 @@ def burn(seconds):
 class Delayed:
     """Samples that each take `seconds`, except those in `special`."""
 
-    def __init__(self, size, seconds=0.0, spend=time.sleep, special=None):
+    def __init__(self, size, seconds=0.0, spend=sleep, special=None):
         self.size, self.seconds, self.spend, self.special = size, seconds, spend, special or {}
 
     def __len__(self):
@@ -52,7 +56,7 @@ class Remote(Delayed):
 
 
 class DelayedCollate:
-    def __init__(self, seconds, spend=time.sleep):
+    def __init__(self, seconds, spend=sleep):
         self.seconds, self.spend = seconds, spend
 
     def __call__(self, samples):

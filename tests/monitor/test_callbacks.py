@@ -20,6 +20,8 @@ from tests.monitor.delays import Delayed
 from tests.monitor.runs import Sleeper, fit, monitored, samples_per_batch, short
 from tests.support.trainers import quiet_trainer
 
+pytestmark = pytest.mark.usefixtures("skipped_sleeps")
+
 
 def loader(batches=4, batch_size=2, seconds=0.0):
     return DataLoader(Delayed(batches * batch_size, seconds), batch_size)

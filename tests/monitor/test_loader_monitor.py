@@ -58,6 +58,7 @@ def test_no_batch_is_held_while_the_next_is_made():
     assert alive == [False] * 3
 
 
+@pytest.mark.usefixtures("skipped_sleeps")
 def test_two_loaders_side_by_side_are_not_taken_for_nested():
     monitor = LoaderMonitor()
     for _ in zip(monitor.watch(range(6), stage="a"), monitor.watch(range(6), stage="b"), strict=True):

@@ -1,4 +1,5 @@
 import json
+import pickle
 import time
 
 import pytest
@@ -14,7 +15,7 @@ class Paced:
         self.seconds = seconds
 
     def __len__(self):
-        return 8
+        return 6
 
     def __iter__(self):
         for _ in range(len(self)):
@@ -56,8 +57,10 @@ class Uneven(Sleeper):
 
 
 def test_each_rank_is_measured_and_the_straggler_named(tmp_path, capfd):
-    options = {"devices": 2, "strategy": DDPStrategy(start_method="spawn", process_group_backend="gloo")}
+    start_method = "spawn" if torch.cuda.is_available() else "fork"  # A fork imports nothing, but cannot follow CUDA.
+    options = {"devices": 2, "strategy": DDPStrategy(start_method=start_method, process_group_backend="gloo")}
     trainer, _ = monitored(report_dir=tmp_path / "fit", max_epochs=3, check_val_every_n_epoch=3, **options)
+    trainer = pickle.loads(pickle.dumps(trainer))  # As a spawned rank gets it.
     trainer.fit(Uneven(tmp_path))
 
     passes = json.loads((tmp_path / "fit" / "record.json").read_text())["passes"]

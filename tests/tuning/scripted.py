@@ -54,7 +54,8 @@ def unavailable(options):
     raise FastloadError(f"{options.backend} is not installed.")
 
 
-def shorten_trials(monkeypatch: pytest.MonkeyPatch, seconds=0.05):
+def shorten_trials(monkeypatch: pytest.MonkeyPatch, seconds=0.05, repeats=0):
     """For real sweeps: with a generous budget every setting is then reached, however busy the machine is."""
     monkeypatch.setattr(search, "LONGEST_TRIAL_S", seconds)
+    monkeypatch.setattr(search, "_REPEATS", repeats)
     monkeypatch.setattr(bench, "LONGEST_PROFILE_S", seconds)

@@ -14,7 +14,8 @@ from torchvision import datasets
 from torchvision.transforms import v2
 
 from lightning_fastload import FastloadError, tune
-from lightning_fastload.tuning import guard
+from lightning_fastload.tuning import guard, search
+from lightning_fastload.tuning.foreign import alternatives
 from lightning_fastload.tuning.trial import LoaderOptions, Options
 from tests.monitor.delays import Delayed, OpenedOnFirstUse
 from tests.support.trainers import Recorder, quiet_trainer
@@ -56,7 +57,7 @@ def test_a_loader_is_swept_and_tried_under_ours_and_stays_as_it_is(capsys):
     assert result.given == LoaderOptions(0)
     assert DataLoader(range(3), **result.best).num_workers == 4
     assert {each.name for each in result.suggestions} == {"DataLoader", "DatasetDataModule"}
-    assert all(1.5 < each.gain < 6 for each in result.suggestions)
+    assert all(1.5 < each.gain == each.samples_per_s / result.trials[0].samples_per_s for each in result.suggestions)
     printed = capsys.readouterr().out
     assert "train_loader = Stacking(..., num_workers=4" in printed
     assert 'data = DatasetDataModule({"train": train_loader}, num_workers=4)' in printed
@@ -65,7 +66,9 @@ def test_a_loader_is_swept_and_tried_under_ours_and_stays_as_it_is(capsys):
     assert list(loader.sampler) == list(twin.sampler)
 
 
-def test_workers_that_start_slowly_are_kept_also_where_no_epoch_ends_in_a_trial():
+def test_workers_that_start_slowly_are_kept_also_where_no_epoch_ends_in_a_trial(monkeypatch):
+    monkeypatch.setattr(alternatives, "moves_for", lambda loader: {})
+    monkeypatch.setattr(search, "_DEPTHS", ())
     loader = DataLoader(Delayed(60, 0.02), num_workers=1, worker_init_fn=lambda _: time.sleep(0.5), collate_fn=np.stack)
     rates = {each.options: each for each in tune(loader, num_workers=[1], **NO_HURRY).trials}
     for options in (LoaderOptions(1, 2), LoaderOptions(1, 2, False, True)):
@@ -142,7 +145,7 @@ class Stream(IterableDataset):
 
 
 def test_what_cannot_be_rebuilt_or_moved_is_measured_as_it_is_and_says_why():
-    result = tune(Endless(Delayed(9, 0.002)), **NO_HURRY)
+    result = tune(Endless(Delayed(9, 0.03)), **NO_HURRY)
     assert [each.options for each in result.trials] == [result.given]
     assert "This Endless starts its workers once, when it makes its `iterator`." in result.notes[0]
     assert result.hot_spots[0].name == "Delayed.__getitem__"
@@ -153,7 +156,7 @@ def test_what_cannot_be_rebuilt_or_moved_is_measured_as_it_is_and_says_why():
 
 class Faulty(Delayed):
     def __init__(self, fault, at, only_in_workers=False):
-        super().__init__(6, 0.002)
+        super().__init__(6, 0.002 if only_in_workers else 0.05)
         self.fault, self.at, self.only_in_workers = fault, at, only_in_workers
 
     def __getitem__(self, index):
@@ -169,8 +172,10 @@ class Faulty(Delayed):
 @pytest.mark.parametrize("model", [None, Recorder(len)], ids=["alone", "trainer"])
 @pytest.mark.parametrize(("fault", "cause"), [("raises", r"KeyError: 'no such row'"), ("hangs", "no batch came")])
 def test_a_loader_that_fails_only_in_workers(fault, cause, model, monkeypatch):
-    monkeypatch.setattr(guard, "SHORTEST_PATIENCE_S", 0.5)
-    monkeypatch.setattr(guard, "_SHARE_OF_BUDGET", 0.002)
+    if fault == "hangs":
+        monkeypatch.setattr(guard, "SHORTEST_PATIENCE_S", 0.5)
+        monkeypatch.setattr(guard, "_SHARE_OF_BUDGET", 0.002)
+        monkeypatch.setattr("torch.utils.data._utils.MP_STATUS_CHECK_INTERVAL", 0.1)  # Its wait for a worker's end.
     result = tune(DataLoader(Faulty(fault, 2, only_in_workers=True), num_workers=1), model, num_workers=[0], **NO_HURRY)
     assert result.best["num_workers"] == 0
     assert cause in result.failed[result.given]
@@ -179,7 +184,8 @@ def test_a_loader_that_fails_only_in_workers(fault, cause, model, monkeypatch):
 
 @pytest.mark.parametrize(("fault", "words"), [("raises", "raised KeyError at"), ("hangs", "else 100)")])
 def test_a_loader_that_always_fails_ends_in_time_with_the_line_and_what_was_learnt(fault, words, monkeypatch):
-    monkeypatch.setattr(guard, "SHORTEST_PATIENCE_S", 0.3)
+    monkeypatch.setattr(guard, "SHORTEST_PATIENCE_S", 0.3 if fault == "hangs" else 10)
+    shorten_trials(monkeypatch, 0.3)
     started = time.perf_counter()
     result = tune(DataLoader(Faulty(fault, 3)), budget_s=2, num_workers=[0], verbose=False)
     assert (result.trials, result.best["num_workers"], result.hot_spots[0].name) == ([], 0, "Delayed.__getitem__")

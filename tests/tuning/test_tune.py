@@ -27,7 +27,7 @@ def short_trials(monkeypatch):
 
 
 def test_a_step_function_is_fed_at_the_rate_that_the_workers_allow(capsys):
-    data = DatasetDataModule(Delayed(7, 0.08), np.stack, backend="pytorch", batch_size=1, num_workers=1)
+    data = DatasetDataModule(Delayed(7, 0.06), np.stack, backend="pytorch", batch_size=1, num_workers=1)
     children, seen = psutil.Process().children(), []
     result = tune(data, seen.append, backends=["pytorch"], num_workers=[1, 4], budget_s=500)
 
@@ -92,6 +92,7 @@ class Scheduled(L.LightningModule):
 
 def test_a_module_runs_as_one_rank_of_its_trainer_and_nothing_is_changed(photos, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    shorten_trials(monkeypatch, repeats=2)
     cores, threads = os.sched_getaffinity(0), torch.get_num_threads()
     data, model = Kind("graph", "cpu").build(photos), Scheduled(tmp_path)
     before = [batch.n_id.tolist() for batch in Kind("graph", "cpu").build(photos).train_dataloader()]
@@ -102,6 +103,7 @@ def test_a_module_runs_as_one_rank_of_its_trainer_and_nothing_is_changed(photos,
     assert Scheduled.seen == {(torch.float64, 2, result.machine.cores, 1)}
     assert result.machine.cores <= max(len(cores) // 2, 1)
     assert "one of 2 ranks" in str(result)
+    assert sum(len(trial.runs) for trial in result.trials) == len(result.trials) + 2
     for trial in result.trials:
         assert trial.alone.samples_per_s > 0
         assert trial.with_step.stats.steps >= 3
@@ -124,11 +126,11 @@ def test_a_spent_budget_leaves_the_given_setting(photos):
 def test_a_trial_that_outlasts_the_budget_is_given_up(photos):
     def step(batch):
         if data.num_workers == 1:
-            time.sleep(0.7)
+            time.sleep(0.4)
 
     data = Kind("graph", "cpu").build(photos)
     result = tune(
-        data, Recorder(step), trainer=quiet_trainer(), backends=["cpu"], num_workers=[0, 1], budget_s=2.5, verbose=False
+        data, Recorder(step), trainer=quiet_trainer(), backends=["cpu"], num_workers=[0, 1], budget_s=1.2, verbose=False
     )
     assert result.untried[0] == Options("cpu", 1)
     assert result.best["num_workers"] == 0

@@ -77,7 +77,9 @@ class SlowCallback(L.Callback):
 
 
 @pytest.mark.parametrize(("kind", "workers"), [("plain", 0), ("plain", 1), ("ours", 0), ("ours", 1)])
-def test_figures_match_the_truth_whatever_else_is_slow(kind, workers, tmp_path, monkeypatch):
+def test_figures_match_the_truth_whatever_else_is_slow(kind, workers, tmp_path, monkeypatch, request):
+    if not workers:
+        request.getfixturevalue("skipped_sleeps")
     truth = Truth()
     train, val = Delayed(BATCHES * BATCH_SIZE, 0.025, special={0: SLOW_START_S}), Delayed(2 * BATCH_SIZE)
     collate = DelayedCollate(0.03)
@@ -121,6 +123,7 @@ def test_figures_match_the_truth_whatever_else_is_slow(kind, workers, tmp_path, 
         assert "load_overlap" not in figures
 
 
+@pytest.mark.usefixtures("skipped_sleeps")
 def test_a_plain_loop_gets_the_same_figures():
     truth, monitor = Truth(), LoaderMonitor()
     dataset = Delayed(BATCHES * BATCH_SIZE, 0.01, special={0: SLOW_START_S})
@@ -139,6 +142,7 @@ def test_a_plain_loop_gets_the_same_figures():
     assert figures["device_busy_fraction"] + figures["device_starved_fraction"] > 0.93
 
 
+@pytest.mark.usefixtures("skipped_sleeps")
 def test_a_step_that_fetches_for_itself_is_split_into_wait_and_step():
     class Fetching(Sleeper):
         def on_train_batch_start(self, batch, batch_idx):
@@ -156,6 +160,7 @@ def test_a_step_that_fetches_for_itself_is_split_into_wait_and_step():
     truth.check(short(fit(Fetching(0.06), loader, callbacks=[truth]).history[0]))
 
 
+@pytest.mark.usefixtures("skipped_sleeps")
 def test_the_predicted_gain_is_the_pass_without_its_waits():
     truth = Truth()
     loader = TimedLoader(Delayed(12, 0.06))
@@ -174,6 +179,7 @@ class SlowToOpen:
         return iter(np.zeros((4, 2)))
 
 
+@pytest.mark.usefixtures("skipped_sleeps")
 def test_making_the_iterator_counts_towards_the_first_batch_and_slow_hooks_do_not():
     class SlowStart(L.Callback):
         def on_fit_start(self, *_):

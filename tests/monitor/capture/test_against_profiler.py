@@ -41,7 +41,7 @@ def measure(device, data, folder):
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 @pytest.mark.parametrize("kind", ["plain", "ours"])
 def test_a_slow_loader_is_measured_within_three_points(kind, device, tmp_path):
-    dataset = Delayed(12, 0.1)
+    dataset = Delayed(12 if device == "cuda" else 7, 0.1)
     workers = 1 if device == "cuda" else 0
     data = DataLoader(dataset) if kind == "plain" else DatasetDataModule(dataset, batch_size=1, num_workers=workers)
     ours, truth = measure(device, data, tmp_path)

@@ -58,6 +58,7 @@ def test_pyg_batches_count_graphs_or_seeds():
 @pytest.mark.dgl
 @pytest.mark.filterwarnings("ignore:Dataloader CPU affinity")
 @pytest.mark.parametrize("prefetched", [False, True])
+@pytest.mark.usefixtures("skipped_sleeps")
 def test_dgl_features_that_are_fetched_inside_the_step_are_named(prefetched):
     dgl = lightning_fastload.import_dgl()
     graph = dgl.rand_graph(200, 2000)
@@ -94,6 +95,7 @@ def test_dgl_link_batches_count_edges_and_graph_batches_count_graphs():
 
 
 @pytest.mark.dali
+@pytest.mark.usefixtures("skipped_sleeps")
 def test_dalis_own_iterator(tmp_path):
     from nvidia.dali import fn, pipeline_def
     from nvidia.dali.plugin.pytorch import DALIGenericIterator

@@ -62,9 +62,10 @@ def test_kinds_name_only_causes_that_the_monitor_asks_for(kind):
 
 def test_a_datamodules_own_advice_reaches_the_verdict_and_the_record(tmp_path):
     class Advising(DatasetDataModule):
-        advice = DatasetDataModule.advice | {"read": "Tokenise ahead.", "backend cpu": "Ask for more."}
+        advice = DatasetDataModule.advice | {"read": "Tokenise ahead.", "backend pytorch": "Ask for more."}
 
-    data, monitor = Advising(Delayed(8, 0.05, burn), batch_size=1, num_workers=1), LoaderMonitor(tmp_path)
+    data = Advising(Delayed(6, 0.05, burn), backend="pytorch", batch_size=1, num_workers=1)
+    monitor = LoaderMonitor(tmp_path)
     try:
         list(monitor.watch(data.train_dataloader()))
     finally:

@@ -35,23 +35,30 @@ def test_not_limited():
     assert "Next: " in str(verdict)
 
 
+@pytest.mark.usefixtures("skipped_sleeps")
 def test_no_workers():
     assert watched(DataLoader(Delayed(8, 0.02)), 0.005).code == "no_workers"
 
 
 @pytest.mark.parametrize(("spend", "phase"), [(time.sleep, "storage"), (burn, None)])
 def test_a_plain_loaders_workers_are_blocked_or_busy(spend, phase):
-    loader = DataLoader(Delayed(15, 0.04, spend), num_workers=1, collate_fn=np.stack)
+    loader = DataLoader(Delayed(10, 0.04, spend), num_workers=1, collate_fn=np.stack)
     assert headline(watched(loader)) == ("workers_saturated", phase)
 
 
-def test_our_workers_name_their_slow_phase():
-    datasets = {"train": Delayed(8, 0.12), "val": Delayed(8, 0.05, burn), "test": Delayed(16)}
-    data = DatasetDataModule(datasets, DelayedCollate(0.01, burn), batch_size=1, num_workers=1)
+def test_our_workers_name_their_slow_phase_or_the_process_that_receives():
+    """In one test, because the splits share a pool, which is slow to start."""
+    cases = {
+        "test": (Delayed(16), DelayedCollate(0.01, burn), ("workers_saturated", "collate")),
+        "train": (Delayed(6, 0.12), np.stack, ("workers_saturated", "storage")),
+        "val": (Delayed(6, 0.05, burn), np.stack, ("workers_saturated", "read")),
+        "predict": (Delayed(12), CostlyToReceive, ("main_process", None)),
+    }
+    loaders = {split: DataLoader(dataset, collate_fn=collate) for split, (dataset, collate, _) in cases.items()}
+    data = DatasetDataModule(loaders, num_workers=1)
     try:
-        assert headline(watched(data.test_dataloader())) == ("workers_saturated", "collate")
-        assert headline(watched(data.train_dataloader())) == ("workers_saturated", "storage")
-        assert headline(watched(data.val_dataloader())) == ("workers_saturated", "read")
+        for split, (*_, expected) in cases.items():
+            assert headline(watched(getattr(data, f"{split}_dataloader")())) == expected
     finally:
         data.teardown()
 
@@ -73,13 +80,8 @@ def test_image_workers_name_their_slow_phase(phase, side, size, ops, tmp_path):
         data.teardown()
 
 
-@pytest.mark.parametrize("kind", ["plain", "ours"])
-def test_idle_workers_cannot_help_a_process_that_is_busy_receiving(kind):
-    if kind == "plain":
-        verdict = watched(DataLoader(Delayed(12), num_workers=1, collate_fn=CostlyToReceive))
-    else:
-        data = DatasetDataModule(Delayed(12), CostlyToReceive, batch_size=1, num_workers=1)
-        verdict = fit(Sleeper(), data).verdicts[0]
+def test_idle_workers_cannot_help_a_process_that_is_busy_receiving():
+    verdict = fit(Sleeper(), DataLoader(Delayed(12), num_workers=1, collate_fn=CostlyToReceive)).verdicts[0]
     assert verdict.code == "main_process"
     assert "more workers cannot help" in str(verdict)
 
@@ -100,7 +102,7 @@ def test_more_workers_than_cores():
     cores = os.sched_getaffinity(0)
     os.sched_setaffinity(0, {min(cores)})
     try:
-        verdict = watched(DataLoader(Delayed(32, 0.02, burn), num_workers=4, collate_fn=np.stack))
+        verdict = watched(DataLoader(Delayed(24, 0.02, burn), num_workers=4, collate_fn=np.stack))
     finally:
         os.sched_setaffinity(0, cores)
     assert verdict.code == "oversubscribed"
@@ -111,8 +113,8 @@ def test_more_workers_than_cores():
 def test_start_up_is_named_once_it_recurs_and_persistent_workers_cure_it():
     def run(persistent):
         options = {"worker_init_fn": lambda _: time.sleep(0.6), "multiprocessing_context": "fork"}
-        loader = DataLoader(Delayed(5), num_workers=1, persistent_workers=persistent, collate_fn=np.stack, **options)
-        return fit(Sleeper(0.08), loader, max_epochs=2)
+        loader = DataLoader(Delayed(3), num_workers=1, persistent_workers=persistent, collate_fn=np.stack, **options)
+        return fit(Sleeper(0.04), loader, max_epochs=2)
 
     restarting, persistent = run(persistent=False), run(persistent=True)
     assert [verdict.code == "start_up" for verdict in restarting.verdicts] == [False, True]
@@ -120,6 +122,7 @@ def test_start_up_is_named_once_it_recurs_and_persistent_workers_cure_it():
     assert [short(figures)["first_batch_s"] >= 0.6 for figures in persistent.history] == [True, False]
 
 
+@pytest.mark.usefixtures("skipped_sleeps")
 def test_a_loader_that_is_rebuilt_every_epoch():
     class Rebuilding(Sleeper):
         def train_dataloader(self):
@@ -133,8 +136,8 @@ def test_a_loader_that_is_rebuilt_every_epoch():
 
 
 def test_rare_slow_batches_outlast_a_short_queue():
-    dataset = Delayed(24, special={8: 0.25, 18: 0.25})
-    data = DatasetDataModule(dataset, batch_size=1, num_workers=1, shuffle=False, prefetch_batches=1)
+    dataset = Delayed(20, special={10: 0.35})
+    data = DatasetDataModule(dataset, backend="pytorch", batch_size=1, num_workers=1, shuffle=False, prefetch_batches=1)
     assert fit(Sleeper(0.04), data).verdicts[0].code == "shallow_queue"
 
 

@@ -18,7 +18,8 @@ BATCHES = [torch.zeros(2)] * 4
 
 
 def test_the_record_holds_every_pass_and_the_trace_has_a_lane_for_each_worker(tmp_path):
-    data = DatasetDataModule({"train": Delayed(12, 0.002), "val": Delayed(4)}, batch_size=2, num_workers=2)
+    splits = {"train": Delayed(12, 0.002), "val": Delayed(4)}
+    data = DatasetDataModule(splits, backend="pytorch", batch_size=2, num_workers=2)
     latency = fit(Sleeper(0.002), data, max_epochs=3, report_dir=tmp_path / "new" / "run")
 
     (record,) = read_records(tmp_path / "new" / "run")
