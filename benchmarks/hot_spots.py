@@ -87,7 +87,7 @@ def true_share(loader, place):
 
 
 def main():
-    search.LONGEST_TRIAL_S = 0.01  # Only the profile matters here.
+    search.Search.run = lambda search: None  # Only the profile matters here.
     print(f"{describe_machine()}\n{'delay':16}{'largest in':12}{'named first':24}{'share':>7}{'true':>7}{'waiting':>9}")
     errors = []
     for spend, largest in product((sleep, python_loop, numpy_operator), PLACES):
