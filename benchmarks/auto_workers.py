@@ -1,7 +1,7 @@
 """`num_workers="auto"` against fixed numbers.
 
 python benchmarks/auto_workers.py waiting      # 20 ms of sleep per sample; the third epoch of a new DataModule
-python benchmarks/auto_workers.py computing    # NumPy's arithmetic; epochs in turn
+python benchmarks/auto_workers.py computing    # NumPy's arithmetic; stretches of batches in turn
 """
 
 import argparse
@@ -12,7 +12,7 @@ from contextlib import ExitStack
 from functools import partial
 
 import numpy as np
-from harness import interleave, print_figures
+from harness import endless, interleave, print_figures, steady_rate
 
 from lightning_fastload import DatasetDataModule
 from lightning_fastload.runtime.host.limits import usable_cores
@@ -20,7 +20,7 @@ from lightning_fastload.runtime.host.limits import usable_cores
 
 class Waiting:
     def __len__(self):
-        return 384
+        return 512
 
     def __getitem__(self, index):
         time.sleep(0.02)
@@ -40,19 +40,20 @@ def loader_for(dataset, workers, undo):
     return data.train_dataloader()
 
 
-def epochs_rate(loader, reached):
-    started = time.perf_counter()
-    samples = sum(map(len, loader))
-    reached.add(len(loader.telemetry.worker_pids()))
-    return samples / (time.perf_counter() - started)
+def stretch_of(loader, batches):
+    """What was prefetched while the others ran is skipped."""
+    return partial(steady_rate, endless(loader), len, skip=2 * loader.telemetry.workers + 2, count=batches)
 
 
 def third_epochs_rate(dataset, reached):
     with ExitStack() as undo:
         loader = loader_for(dataset, "auto", undo)
-        for _ in range(2):
-            epochs_rate(loader, set())
-        return epochs_rate(loader, reached)
+        for _ in range(3):
+            started = time.perf_counter()
+            samples = sum(map(len, loader))
+        rate = samples / (time.perf_counter() - started)
+        reached.add(len(loader.telemetry.worker_pids()))
+        return rate
 
 
 def main():
@@ -62,14 +63,17 @@ def main():
     flags = parser.parse_args()
     logging.getLogger("lightning.pytorch").setLevel(logging.WARNING)
     cores, reached = usable_cores(), set()
-    dataset, fixed = (Waiting(), [cores]) if flags.case == "waiting" else (Computing(), [cores, cores + 1, 2 * cores])
     with ExitStack() as undo:
-        contenders = {str(count): partial(epochs_rate, loader_for(dataset, count, undo), set()) for count in fixed}
         if flags.case == "waiting":
-            contenders["auto"] = partial(third_epochs_rate, dataset, reached)
+            fixed = [cores]
+            contenders = {str(cores): stretch_of(loader_for(Waiting(), cores, undo), 4 * cores)}
+            figures = interleave(contenders | {"auto": partial(third_epochs_rate, Waiting(), reached)}, flags.rounds)
         else:
-            contenders["auto"] = partial(epochs_rate, loader_for(dataset, "auto", undo), reached)
-        figures = interleave(contenders, flags.rounds)
+            fixed = [cores, cores + 1, 2 * cores]
+            loaders = {str(count): loader_for(Computing(), count, undo) for count in [*fixed, "auto"]}
+            batches = 4 * cores * (cores + 1)  # Whole rounds for each number.
+            figures = interleave({name: stretch_of(each, batches) for name, each in loaders.items()}, flags.rounds)
+            reached.add(len(loaders["auto"].telemetry.worker_pids()))
     best = max(map(str, fixed), key=lambda name: statistics.median(figures[name]))
     print_figures(figures, "samples/s by num_workers", [("auto", best)])
     print(f'  "auto" ended with {", ".join(map(str, sorted(reached)))} workers')

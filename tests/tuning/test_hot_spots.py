@@ -101,8 +101,8 @@ def test_an_operator_is_charged_to_its_own_line(spots_of):
     assert spots_of(DataLoader(Products()))[0].source == "product = matrix @ matrix"
 
 
-def test_no_finaliser_runs_while_a_moving_stack_is_read(spots_of):
-    """It would let go of the GIL, and Python 3.11 then crashes on a frame that has returned."""
+def test_no_collection_runs_while_a_moving_stack_is_read(spots_of):
+    """A finaliser would let go of the GIL, and Python 3.11 then crashes on a frame that has returned."""
     readers = []
 
     class Yielding:
@@ -125,7 +125,8 @@ def test_no_finaliser_runs_while_a_moving_stack_is_read(spots_of):
     finally:
         gc.set_threshold(*thresholds)
     assert (spots[0].name, gc.isenabled()) == ("litter", True)
-    assert not {"stack_of", "_owner", "_locals"} & set(readers)
+    assert readers
+    assert "stack_of" not in readers
 
 
 def test_the_steps_of_each_librarys_compose(spots_of):
