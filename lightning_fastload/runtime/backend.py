@@ -56,9 +56,10 @@ class Backend(ABC, Generic[TaskT]):
         """How many producers run beside the training thread."""
         self.__stages: list[Stage] = []
 
-    def stage(self, producer: Producer, executor: Executor, sample_bytes: int = 0) -> None:
+    def stage(self, producer: Producer, executor: Executor, sample_bytes: int = 0) -> Stage:
         """Start a stage, which follows those before it and ends with this backend."""
-        self.__stages.append(Stage(producer, executor, sample_bytes))
+        self.__stages.append(stage := Stage(producer, executor, sample_bytes))
+        return stage
 
     def run_stages(self, batches: Iterator[PlannedBatch]) -> Results:
         results = self.__stages[0].run(batches)
