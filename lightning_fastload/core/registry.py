@@ -57,8 +57,9 @@ def backend_names(kind: str) -> list[str]:
 
 
 def check_backend_name(kind: str, name: object) -> None:
-    valid = ["auto", *backend_names(kind)]
-    if name not in valid:
+    if name in ["auto", *load_kind(kind).backends]:  # The others are found by reading every package's metadata.
+        return
+    if name not in (valid := ["auto", *backend_names(kind)]):
         raise ConfigError(f"Unknown {kind} backend {name!r}. Valid backends: {', '.join(valid)}.")
 
 
