@@ -1,6 +1,8 @@
+import gc
 import importlib.util
 import os
 import re
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -12,6 +14,7 @@ OPTIONAL_LIBRARIES = {"dali": "nvidia.dali", "dgl": "dgl", "triton": "triton"}
 # Tests run side by side, and OpenMP's spinning threads crawl when they share a core.
 os.environ["OMP_NUM_THREADS"] = "1"
 torch.set_num_threads(1)
+os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"  # Before anything imports Triton.
 
@@ -34,6 +37,10 @@ def pytest_make_collect_report(collector):
     if report.failed and missing and collector.config.getoption("--skip-missing"):
         report.outcome, report.longrepr = "skipped", (str(collector.path), 0, f"{missing[1]} is not installed")
     return report
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Or every full collection would spend half a second on the imported libraries.
 
 
 def pytest_runtest_setup(item):
@@ -67,6 +74,23 @@ def restored_environment():
     torch.set_rng_state(generator)
     os.environ.clear()
     os.environ.update(before)
+
+
+@pytest.fixture(scope="session")
+def shared_pools():
+    from tests.support.shared_workers import SharedPools
+
+    with closing(SharedPools()) as pools:
+        yield pools
+
+
+@pytest.fixture
+def shared_workers(shared_pools):
+    """For tests that need worker processes, and are not about how those start, fail or end."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("lightning_fastload.runtime.settings.WorkerPool", shared_pools.lend)
+        yield
+    shared_pools.tidy()
 
 
 @pytest.fixture(scope="session")

@@ -106,6 +106,9 @@ class DatasetDataModule(SamplingDataModule):
     def make_task(self, split: str) -> DatasetTask:
         return self._reading(split).task()
 
+    def dataset_of(self, split: str) -> Any:
+        return self._reading(split).dataset
+
     def make_weights(self) -> np.ndarray:
         whole = len(self._readings["train"].dataset)
         if self.val_split and np.asarray(self.sample_weights, object).shape == (whole,):

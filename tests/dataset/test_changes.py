@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 import torch
 from lightning.pytorch import Callback, seed_everything
-from torch.utils.data import TensorDataset
+from torch.utils.data import DataLoader, TensorDataset
 
 from lightning_fastload import DatasetDataModule, FastloadError, FastloadWarning, LoaderLatency
 from lightning_fastload.dataset.stamp import stamp
@@ -32,6 +32,7 @@ def fit(data, change, **options):
 
 
 @pytest.mark.parametrize(("backend", "workers"), [("cpu", 0), ("cpu", 1), ("pytorch", 1)])
+@pytest.mark.usefixtures("shared_workers")
 def test_a_reload_brings_the_dataset_as_it_is_now(backend, workers):
     dataset = TensorDataset(torch.arange(1))
 
@@ -46,6 +47,14 @@ def test_a_change_holds_from_the_next_pass_also_without_a_reload():
     dataset = TensorDataset(torch.zeros(2))
     data = DatasetDataModule(dataset, backend="pytorch", num_workers=1)
     assert fit(data, lambda: dataset.tensors[0].add_(1)) == [[0, 0], [1, 1], [2, 2]]
+
+
+def test_the_loaders_dataset_is_the_users_own_so_a_callback_can_change_it():
+    def change():
+        data.trainer.train_dataloader.dataset.tensors = (torch.ones(1),)
+
+    data = DatasetDataModule(DataLoader(TensorDataset(torch.zeros(1)), num_workers=1), backend="pytorch")
+    assert fit(data, change) == [[0], [1], [1]]
 
 
 SHIFT = 0

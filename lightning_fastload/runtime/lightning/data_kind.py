@@ -67,6 +67,10 @@ class DataKind(ABC):
         """Further options that decide what training sees, as plain values. Ranks and resumed runs compare them."""
         return {}
 
+    def dataset_of(self, split: str) -> Sized:
+        """What a loader shows as its `dataset`."""
+        return self.make_task(split)
+
     def makes_own_batches(self) -> bool:
         """False if the user's code decides what a batch holds."""
         return False

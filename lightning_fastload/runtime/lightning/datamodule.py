@@ -223,7 +223,7 @@ class BaseDataModule(CommonOptions, DataKind):
             experiment.mention_torchs_seed()
         plan, passes = self._plan(split), self._passes.setdefault(split, Passes())
         feed, locate = partial(self._feed, split), partial(self._locate, split)
-        loader = Loader(self.make_task(split), plan, feed, locate, passes, partial(self.time_steps, split))
+        loader = Loader(self.dataset_of(split), plan, feed, locate, passes, partial(self.time_steps, split))
         epoch = passes.next_epoch if trainer is None else trainer.current_epoch * reloads
         if reloads:
             loader.set_epoch(epoch)  # Lightning asks for the length before it names the epoch.
@@ -309,5 +309,5 @@ class BaseDataModule(CommonOptions, DataKind):
                 self._feeds.pop(split).close()
                 raise
             self._stamps[split] = self.stamp_of(split)
-        if loader.plan.size != len(task := self.make_task(split)):
-            loader.dataset, loader.plan = task, self._plan(split)
+        if loader.plan.size != len(dataset := self.dataset_of(split)):
+            loader.dataset, loader.plan = dataset, self._plan(split)
