@@ -1,12 +1,17 @@
-"""What a fork inherits and a pickle refuses: locks, files that are open for reading, multiprocessing's memory."""
+"""What a fork inherits and a pickle refuses: locks, files that are open for reading, shared memory."""
 
 import ctypes
+import gc
 import io
+import mmap
 import os
 import sys
 import threading
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import Any
+
+import numpy as np
 
 from lightning_fastload.core.errors import DataError
 from lightning_fastload.runtime.user_code.reach import Roots, walk
@@ -33,6 +38,15 @@ class Handles:
             return _FRESH[kind], ()
         if kind in (io.BufferedReader, io.FileIO):
             return _reduce_reader(value)
+        if kind is io.TextIOWrapper:
+            return _reduce_text(value)
+        if kind is np.lib.npyio.NpzFile and value.zip is not None:
+            return kind, (value.zip.fp, False, value.allow_pickle, value.pickle_kwargs)
+        if kind is mmap.mmap and not value.closed:
+            address = np.frombuffer(value, np.uint8).ctypes.data
+            place = self._find_shared(value, address, address + len(value))
+            whole = place and place[1] == address and place[0].status.st_size == len(value)
+            return (_mapped_at, (place[0], value.tell())) if place and whole else None
         if _is(kind, "h5py", "HLObject"):
             return _reduce_hdf5(value)
         if _is(kind, "multiprocessing.sharedctypes", "SynchronizedBase"):
@@ -77,6 +91,38 @@ def _reopen(routes: tuple[str, ...], inode: int, position: int, buffered: bool) 
     file = open(_route_to(routes, inode), "rb", buffering=-1 if buffered else 0)  # noqa: SIM115
     file.seek(position)
     return file
+
+
+def _reduce_text(file: Any) -> tuple[Any, ...] | None:
+    if type(file.buffer) is not io.BufferedReader or _reduce_reader(file.buffer) is None:
+        return None
+    position = 0
+    with suppress(OSError):  # A loop over its lines has left it without a position.
+        position = file.tell()
+    return _text_over, (file.buffer, file.encoding, file.errors, _newline_of(file), position)
+
+
+def _newline_of(file: Any) -> str | None:
+    """The argument of `open`. A file does not tell it, but its decoder shows it."""
+    decoder = next((each for each in gc.get_referents(file) if isinstance(each, io.IncrementalNewlineDecoder)), None)
+    if decoder is None:
+        return "\n"
+    state = decoder.getstate()
+    decoder.reset()
+    translates = "\r" not in decoder.decode("\r\n".encode(file.encoding))
+    decoder.setstate(state)
+    return None if translates else ""
+
+
+def _text_over(buffer: Any, encoding: str, errors: str, newline: str | None, position: int) -> Any:
+    file = io.TextIOWrapper(buffer, encoding, errors, newline)
+    file.seek(position)
+    return file
+
+
+def _mapped_at(mapped: mmap.mmap, position: int) -> mmap.mmap:
+    mapped.seek(position)
+    return mapped
 
 
 def _reduce_hdf5(node: Any) -> tuple[Any, ...] | None:

@@ -1,4 +1,4 @@
-"""One sparse, nameless file through which the trainer and its workers share memory.
+"""A sparse, nameless file through which the trainer and its workers share memory.
 
 On Linux it is a memfd: it does not count against /dev/shm, and it vanishes with the last process that holds it,
 however that process ends.

@@ -8,6 +8,7 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
+from lightning_fastload.runtime.user_code.definitions import reduce_to_original
 from lightning_fastload.runtime.workers.views import SMALLEST_SHARED_BYTES, Views, is_plain
 
 __all__ = ["SMALLEST_SHARED_BYTES", "BatchPickler", "Pickler", "dumps", "dumps_batch"]
@@ -51,6 +52,8 @@ class BatchPickler(cloudpickle.Pickler):
         torch = sys.modules.get("torch")
         if torch is not None and type(value) is torch.Tensor and is_plain(value, torch):
             return _reduce_tensor(value, torch)
+        if isinstance(value, type) and (reduced := reduce_to_original(value)):
+            return reduced
         return super().reducer_override(value)
 
 
@@ -60,6 +63,9 @@ class Pickler(BatchPickler):
         self.views = views or Views()
 
     def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, io.TextIOWrapper) and value not in (sys.stdout, sys.stderr):
+            # cloudpickle would read all of it into a StringIO, where the offsets of its bytes lead elsewhere.
+            raise pickle.PicklingError("cannot pickle a text file that is closed, written to or not on a disk")
         return self.views.reduce(value) or super().reducer_override(value)
 
 

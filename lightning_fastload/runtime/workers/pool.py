@@ -63,7 +63,7 @@ class WorkerPool:
             self._drop_released()
             assignment = Assignment(next(self._numbers), producer, parcel, Slots(self._arena, self._vacant, self._pin))
             self._slots.append(assignment.slots)
-            self._crew.template.load(assignment.number, parcel.write_to(self._arena))
+            self._crew.template.load(assignment.number, *parcel.write())
             return assignment
 
     def release(self, assignment: Assignment) -> None:

@@ -15,8 +15,9 @@ from contextlib import suppress
 from lightning_fastload.core.log import log
 from lightning_fastload.runtime.user_code.surroundings import worker_environment
 from lightning_fastload.runtime.workers import protocol
+from lightning_fastload.runtime.workers.arena import Arena
 from lightning_fastload.runtime.workers.forking import JOB_SIGNALS
-from lightning_fastload.runtime.workers.protocol import NUMBER, Drop, Fork, Load, Location, Shared
+from lightning_fastload.runtime.workers.protocol import NUMBER, Drop, Fork, Layout, Load, Shared
 
 _PATIENCE_S = 3.0
 
@@ -110,16 +111,17 @@ class Template:
     def __init__(self, arena: int) -> None:
         self._arena = arena
         self._shared = Shared.PRODUCERS
-        self._loads: dict[int, Load] = {}
+        self._loads: dict[int, tuple[Load, Arena]] = {}
         self._start()
 
-    def load(self, number: int, location: Location) -> None:
-        self._loads[number] = Load(number, location)
-        self._order(self._loads[number])
+    def load(self, number: int, file: Arena, layout: Layout) -> None:
+        self._loads[number] = (load := Load(number, layout)), file
+        self._order(load, [file.descriptor])
 
     def drop(self, number: int) -> None:
-        """Forget a producer and free its parcel. The template does both, since it may still be reading there."""
-        self._order(Drop(*self._loads.pop(number)))
+        """Forget a producer. Its parcel goes with the last of the workers that were forked with it."""
+        os.close(self._loads.pop(number)[1].descriptor)
+        self._order(Drop(number))
 
     def fork(self, order: Fork) -> WorkerProcess:
         if (code := self._process.poll()) is not None:
@@ -146,6 +148,8 @@ class Template:
             worker.close()
         self._orders.close()
         _wait(self._process)
+        while self._loads:
+            self._loads.popitem()[1][1].close()
 
     def _start(self) -> None:
         self._orders, theirs = socket.socketpair()
@@ -161,8 +165,8 @@ class Template:
                 pass_fds=(self._arena, theirs.fileno()),
                 env=worker_environment(),
             )
-        for load in self._loads.values():
-            self._order(load)
+        for load, file in self._loads.values():
+            self._order(load, [file.descriptor])
 
     def _order(self, order: Load | Drop | Fork, descriptors: Sequence[int] = ()) -> None:
         encoded = pickle.dumps(order)

@@ -45,22 +45,22 @@ UNFIT_TO_FORK = 90
 """The template's exit code if loading left something that a fork breaks, plus the `Shared` that avoids it."""
 
 
-class Location(NamedTuple):
-    """Of a parcel in the arena. Its table of contents lies at its end."""
+class Layout(NamedTuple):
+    """Of a parcel's file. Its table of contents lies at its end."""
 
-    offset: int
     nbytes: int
     contents_bytes: int
 
 
 class Load(NamedTuple):
+    """It comes with the descriptor of the parcel's file."""
+
     number: int
-    location: Location
+    layout: Layout
 
 
 class Drop(NamedTuple):
     number: int
-    location: Location
 
 
 class Fork(NamedTuple):

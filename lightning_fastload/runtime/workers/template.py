@@ -50,16 +50,14 @@ class _Template:
 
     def _obey(self, order: Load | Drop | Fork, descriptors: list[int]) -> None:
         if isinstance(order, Load):
-            self._load(order)
+            self._load(order, *descriptors)
         elif isinstance(order, Drop):
-            self._arrivals.pop(order.number, None)
-            gc.collect()
-            self._arena.free(order.location.offset, order.location.nbytes)
+            self._arrivals.pop(order.number).discard()
         else:
             self._fork(order, *descriptors)
 
-    def _load(self, order: Load) -> None:
-        arrival = self._arrivals[order.number] = Arrival(self._arena, order.location)
+    def _load(self, order: Load, descriptor: int) -> None:
+        arrival = self._arrivals[order.number] = Arrival(descriptor, order.layout)
         before = forking.traces()
         for shared, step in ((Shared.IMPORTS, arrival.import_modules), (Shared.PRODUCERS, arrival.unpack)):
             if self._shared >= shared:

@@ -27,7 +27,7 @@ class _Packed:
 
     def __reduce__(self) -> tuple[Any, ...]:
         stream, buffers = self.value
-        return _set, (self.places, _digest(self.value), *map(pickle.PickleBuffer, (stream, *buffers)))
+        return _set, (self.places, _digest(self.value), pickle.PickleBuffer(stream), *map(pickle.PickleBuffer, buffers))
 
 
 def packed_variables(roots: reach.Roots, views: Views) -> list[_Packed]:

@@ -1,4 +1,4 @@
-"""A Dataset does in our workers what it does in a DataLoader's. They all share one pool, whose start takes seconds."""
+"""A Dataset does in our workers what it does in a DataLoader's."""
 
 import ctypes
 import mmap
@@ -34,8 +34,8 @@ SCALE, OPTIONS, NOTHING = 1, {"offset": 0}, object()
 OWN_GENERATOR = np.random.default_rng(99)
 
 
-@pytest.fixture(scope="module")
-def pool():
+@pytest.fixture
+def pool(shared_workers):
     with closing(Settings.for_host(2)) as settings:
         yield settings
 
@@ -325,3 +325,20 @@ def test_locks_and_files_that_are_open_for_reading_come_along(pool, tmp_path):
     with zipfile.ZipFile(tmp_path / "texts.zip") as archive, h5py.File(tmp_path / "rows.h5") as file:
         dataset = Calls(read, 40, archive=archive, file=file, rows=file["rows"], lock=threading.Lock())
         assert samples(pool, dataset) == [dataset[index] for index in range(40)]
+
+
+@pytest.mark.parametrize("newline", [None, "", "\n"])
+def test_so_do_text_files_with_the_offsets_of_their_bytes_archives_of_arrays_and_memory_maps(pool, tmp_path, newline):
+    def read(self, index):
+        self.text.seek(9 * index)
+        return self.text.readline(), int(self.arrays["rows"][index]), self.mapped[9 * index + 6]
+
+    (tmp_path / "lines").write_bytes("".join(f"äöü{index}\r\n" for index in range(4)).encode())
+    np.savez(tmp_path / "arrays.npz", rows=np.arange(4) * 3)
+    with (
+        open(tmp_path / "lines", encoding="utf-8", newline=newline) as text,
+        np.load(tmp_path / "arrays.npz") as arrays,
+    ):
+        next(text)
+        dataset = Calls(read, text=text, arrays=arrays, mapped=mmap.mmap(text.fileno(), 0, access=mmap.ACCESS_READ))
+        assert samples(pool, dataset) == [dataset[index] for index in range(4)]

@@ -45,6 +45,13 @@ def shared_bytes(*all_settings):
     return sum(512 * os.fstat(settings.pool()._arena.descriptor).st_blocks for settings in all_settings)
 
 
+def largest_mapping(settings):
+    """Of our files, in the workers and their template."""
+    workers = list(map(psutil.Process, settings.worker_pids()))
+    mappings = (each for process in (*workers, workers[0].parent()) for each in process.memory_maps(grouped=False))
+    return max(each.size for each in mappings if "memfd:fastload" in each.path)
+
+
 @pytest.mark.parametrize("as_bytes", [False, True])
 def test_loaders_of_two_pools_share_the_budget_and_the_one_in_use_gets_most(stack, as_bytes):
     both = [make_settings(stack, buffer_bytes=9 * MIB) for _ in range(2)]
@@ -90,9 +97,10 @@ def test_a_stage_that_is_closed_gives_back_its_producer_and_buffers_but_not_a_ke
         results = run(first, Rows(4 * MIB, ballast=np.ones(4 * MIB)), settings)
         kept = [result.value for result in islice(results, 3)][-1]
         results.close()
-        assert shared_bytes(settings) > 40 * MIB
+        assert shared_bytes(settings) > 8 * MIB
+        assert largest_mapping(settings) > 32 * MIB
     assert [each.value[0, 0] for each in islice(run(stack, Rows(), settings), 20)] == list(range(20))
-    assert shared_bytes(settings) < 7 * MIB
+    assert max(shared_bytes(settings), largest_mapping(settings)) < 7 * MIB
     assert (kept == 2).all()
 
 
