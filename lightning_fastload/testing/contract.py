@@ -151,9 +151,9 @@ class LoaderContract:
         assert logged["size"] == pytest.approx(sum(size * size for size in sizes) / sum(sizes))
 
     def test_resume_in_mid_epoch_is_exact(self, make: Make, note: Note, tmp_path: Path) -> None:
-        every_step = ModelCheckpoint(tmp_path, filename="{step}", every_n_train_steps=1, save_top_k=-1)
+        saver = ModelCheckpoint(tmp_path, filename="{step}", every_n_train_steps=2, save_top_k=-1)
         whole, resumed = Recorder(note), Recorder(note)
-        quiet_trainer(max_epochs=2, enable_checkpointing=True, callbacks=[every_step]).fit(whole, datamodule=make())
+        quiet_trainer(max_epochs=2, enable_checkpointing=True, callbacks=[saver]).fit(whole, datamodule=make())
         quiet_trainer(max_epochs=2).fit(resumed, datamodule=make(num_workers=0), ckpt_path=tmp_path / "step=2.ckpt")
         assert resumed.seen["train"] == whole.seen["train"][2:]
 
@@ -163,7 +163,8 @@ class LoaderContract:
         data = make()
         data.setup("fit")
         unfinished = iter(data.train_dataloader())
-        next(unfinished)
+        original = digest(self.tensors(kept := next(unfinished)))
         data.teardown("fit")
+        assert digest(self.tensors(kept)) == original
         assert live_children() <= children
         assert set(threading.enumerate()) <= threads

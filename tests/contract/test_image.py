@@ -1,3 +1,5 @@
+from functools import cache
+
 import pytest
 import torch
 
@@ -19,6 +21,27 @@ AUGMENTATIONS = {
 }
 
 
+others = pytest.mark.parametrize("backend", [each for each in IMAGE_BACKENDS if each != "pytorch"])
+
+
+@pytest.fixture(scope="module")
+def errors_against_pillow():
+    @cache
+    def by_pillow(folder, split, recipe):
+        return load_all({split: folder}, split, backend="pytorch", recipe=recipe)
+
+    def errors(folder, split, backend, recipe):
+        ours, reference = (
+            load_all({split: folder}, split, backend=backend, recipe=recipe),
+            by_pillow(folder, split, recipe),
+        )
+        assert [batch.paths for batch in ours] == [batch.paths for batch in reference]
+        torch.testing.assert_close(joined(ours, "targets"), joined(reference, "targets"))
+        return grey_level_errors(joined(ours), joined(reference), recipe.std)
+
+    return errors
+
+
 class ImageContract(LoaderContract):
     reference_backend = "pytorch"
 
@@ -31,33 +54,6 @@ class ImageContract(LoaderContract):
 
     def tensors(self, batch):
         return [batch.images, batch.targets, batch.ids]
-
-    def compare_with_pillow(self, source, split, backend, recipe):
-        ours, reference = (load_all(source, split, backend=name, recipe=recipe) for name in (backend, "pytorch"))
-        assert [batch.paths for batch in ours] == [batch.paths for batch in reference]
-        torch.testing.assert_close(joined(ours, "targets"), joined(reference, "targets"))
-        return grey_level_errors(joined(ours), joined(reference), recipe.std)
-
-    @pytest.mark.parametrize("split", ["train", "val"])
-    @pytest.mark.parametrize("geometry", GEOMETRIES)
-    def test_crops_match_pillow(self, photos, backend, split, geometry):
-        errors = self.compare_with_pillow(photos, split, backend, ImageRecipe(**{"size": 64} | GEOMETRIES[geometry]))
-        assert errors.mean() < 0.5
-        assert errors.max() < 2
-
-    @pytest.mark.real_data
-    @pytest.mark.parametrize("size", [224, 32])
-    def test_crops_of_real_photos_match_pillow(self, real_data, backend, size):
-        source = {"train": real_data / "flowers" / "val", "val": real_data / "flowers" / "val"}
-        for split, interpolation in (("train", "bilinear"), ("val", "bicubic")):
-            errors = self.compare_with_pillow(source, split, backend, ImageRecipe(size, interpolation))
-            assert errors.mean() < 0.5
-            assert errors.max() < 2
-
-    @pytest.mark.parametrize("augmentation", AUGMENTATIONS)
-    def test_the_full_recipe_matches_pillow(self, photos, backend, augmentation):
-        errors = self.compare_with_pillow(photos, "train", backend, ImageRecipe(64, **AUGMENTATIONS[augmentation]))
-        assert errors.mean() < 2
 
     @pytest.mark.parametrize("channels_last", [False, True])
     @pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16", "uint8"])
@@ -84,6 +80,32 @@ class TestImages(ImageContract):
     @pytest.fixture(params=IMAGE_BACKENDS)
     def backend(self, request):
         return request.param
+
+
+@others
+@pytest.mark.parametrize("split", ["train", "val"])
+@pytest.mark.parametrize("geometry", GEOMETRIES)
+def test_crops_match_pillow(errors_against_pillow, photos, backend, split, geometry):
+    errors = errors_against_pillow(photos / split, split, backend, ImageRecipe(**{"size": 64} | GEOMETRIES[geometry]))
+    assert errors.mean() < 0.5
+    assert errors.max() < 2
+
+
+@others
+@pytest.mark.real_data
+@pytest.mark.parametrize("size", [224, 32])
+def test_crops_of_real_photos_match_pillow(errors_against_pillow, real_data, backend, size):
+    for split, interpolation in (("train", "bilinear"), ("val", "bicubic")):
+        errors = errors_against_pillow(real_data / "flowers" / "val", split, backend, ImageRecipe(size, interpolation))
+        assert errors.mean() < 0.5
+        assert errors.max() < 2
+
+
+@others
+@pytest.mark.parametrize("augmentation", AUGMENTATIONS)
+def test_the_full_recipe_matches_pillow(errors_against_pillow, photos, backend, augmentation):
+    errors = errors_against_pillow(photos / "train", "train", backend, ImageRecipe(64, **AUGMENTATIONS[augmentation]))
+    assert errors.mean() < 2
 
 
 def test_synthetic_keeps_true_lengths_and_starts_no_process(photos):

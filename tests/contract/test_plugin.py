@@ -3,7 +3,6 @@
 import ast
 import csv
 import json
-import os
 import shutil
 import subprocess
 import sys
@@ -22,6 +21,7 @@ from lightning_fastload.testing import LoaderContract, Recorder, quiet_trainer
 from lightning_fastload.tuning.detect import detect_data
 from tests.contract.test_dataset import DatasetContract
 from tests.support.images import joined, load_all
+from tests.support.programs import run
 from tests.test_docs import ROOT, blocks
 
 PACKAGES = [Path(__file__).with_name(name) for name in ("plugin", "released_plugin")]
@@ -31,7 +31,16 @@ PACKAGES = [Path(__file__).with_name(name) for name in ("plugin", "released_plug
 def installed(tmp_path_factory):
     folder = tmp_path_factory.mktemp("plugins")
     sources = [shutil.copytree(package, folder / package.name) for package in PACKAGES]
-    install = ["pip", "install", "--quiet", "--no-index", "--no-build-isolation", "--target", folder / "site"]
+    install = [
+        "pip",
+        "install",
+        "--quiet",
+        "--no-index",
+        "--no-build-isolation",
+        "--no-compile",
+        "--target",
+        folder / "site",
+    ]
     subprocess.run([sys.executable, "-m", *install, *sources], check=True)
     with pytest.MonkeyPatch.context() as patch:
         patch.syspath_prepend(folder / "site")
@@ -128,8 +137,8 @@ def test_the_manual_shows_this_package_and_its_test_passes(tmp_path):
     *modules, test = blocks(manual, "python")
     assert set(modules) <= {path.read_text() for path in PACKAGES[0].rglob("*.py")}
     (tmp_path / "test_eager.py").write_text(test)
-    command = [sys.executable, "-m", "pytest", "-p", "no:cacheprovider", tmp_path]
-    subprocess.run(command, env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}, check=True)
+    code, output = run("pytest", "-p", "no:cacheprovider", tmp_path)
+    assert code == 0, output
 
 
 def test_tune_recognises_the_kind_and_leaves_ours_their_own(sounds, photos, tmp_path, capsys):

@@ -9,6 +9,7 @@ import pytest
 
 from lightning_fastload import extend
 from lightning_fastload.core import registry
+from tests.support.programs import run
 
 MANUAL = (Path(__file__).parents[2] / "docs" / "extending.md").read_text()
 LOSES_A_SAMPLE = """
@@ -58,9 +59,9 @@ def test_a_kinds_datamodule_goes_by_its_name(name):
 
 def test_a_broken_promise_fails_with_the_values_compared(tmp_path):
     (tmp_path / "test_it.py").write_text(LOSES_A_SAMPLE)
-    finished = python("-m", "pytest", "-p", "no:cacheprovider", str(tmp_path), "-k", "drop_last")
-    assert finished.returncode == 1
-    assert "assert [3, 3, 3] == [4, 4, 4]" in finished.stdout
+    code, output = run("pytest", "-p", "no:cacheprovider", tmp_path, "-k", "drop_last")
+    assert code == 1
+    assert "assert [3, 3, 3] == [4, 4, 4]" in output
 
 
 def test_without_pytest_the_suite_says_how_to_get_it():

@@ -8,6 +8,8 @@ from torch.utils.data import DataLoader, IterableDataset, TensorDataset
 from lightning_fastload import DatasetDataModule, FastloadError
 from tests.support.datasets import Faulty, Noisy, Ragged, failing_collate, pad_and_shuffle
 
+pytestmark = pytest.mark.usefixtures("shared_workers")
+
 
 def load_all(dataset, collate_fn=None, **options):
     data = DatasetDataModule(dataset, collate_fn, **({"batch_size": 4, "num_workers": 0} | options))

@@ -12,6 +12,8 @@ from lightning_fastload.core.registry import load_backend
 from lightning_fastload.dataset.task import DatasetTask
 from lightning_fastload.runtime.settings import Settings
 
+pytestmark = pytest.mark.usefixtures("shared_workers")
+
 
 def run(task, backend="cpu", workers=0, batch_size=1):
     settings = Settings.for_host(workers)

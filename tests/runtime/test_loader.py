@@ -56,6 +56,7 @@ def test_weights_without_shuffling_get_a_warning(photos):
 
 
 @pytest.mark.parametrize("workers", [0, 1])
+@pytest.mark.usefixtures("shared_workers")
 def test_epochs_may_differ_in_length_and_batches_in_size(workers):
     class Curriculum(DatasetDataModule):
         def make_order(self, split):

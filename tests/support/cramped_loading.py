@@ -6,8 +6,8 @@ import sys
 if __name__ == "__main__":
     from lightning_fastload import FastloadError, ImageDataModule, ImageRecipe
 
-    multiprocessing.set_start_method("spawn")
-    for backend, size in (("cpu", 320), ("pytorch", 32), ("pytorch", 320)):
+    for backend, size, method in (("cpu", 320, "spawn"), ("pytorch", 32, "spawn"), ("pytorch", 320, "fork")):
+        multiprocessing.set_start_method(method, force=True)
         data = ImageDataModule(sys.argv[1], backend=backend, recipe=ImageRecipe(size), batch_size=11, num_workers=1)
         try:
             print(f"{backend} at {size}: {sum(len(batch.ids) for batch in data.train_dataloader())} samples")

@@ -12,6 +12,8 @@ from tests.support.trainers import device_for
 from tests.video.samples import videos_like
 
 RECIPE = ImageRecipe(16, color_jitter=0.3, re_prob=0.5)
+SAME_HELD_OUT = ".* nodes are in both the val and the test split"
+"""The warning that the graphs here earn."""
 
 
 class Kind(NamedTuple):

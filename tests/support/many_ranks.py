@@ -1,10 +1,9 @@
 """What each rank of a real distributed run does. It writes what it saw to a JSON file.
 
-python -m tests.support.many_ranks FOLDER STRATEGY DEVICES NODES ACCELERATOR
+python -m tests.support.many_ranks FOLDER DEVICES NODES
 """
 
 import json
-import os
 import sys
 import warnings
 from pathlib import Path
@@ -58,19 +57,21 @@ def refusal(trainer, data):
         return str(error)
 
 
-def main(folder, strategy, devices, nodes, accelerator):
+def kinds_for(nodes):
+    """No backend knows of nodes, so one of each kind of data stands for all."""
+    return [kind for kind in INSTALLED if nodes == 1 or kind.backend == "cpu"]
+
+
+def main(folder, devices, nodes):
     def trainer(**options):
-        return quiet_trainer(strategy=strategy, devices=devices, num_nodes=nodes, accelerator=accelerator, **options)
+        return quiet_trainer(strategy="ddp", devices=devices, num_nodes=nodes, **options)
 
     def data(kind, **options):
         sizes = {"batch_size": 6 // (devices * nodes), "eval_batch_size": 41, "evaluated": EVALUATED}
         return kind.build(folder / "data", **(sizes | options))
 
-    if strategy == "ddp_spawn":
-        trainer(max_epochs=2).fit(Scores(IMAGES, folder), datamodule=data(IMAGES, num_workers=1))
-        return
     results = {}
-    for kind in INSTALLED:
+    for kind in kinds_for(nodes):
         name, model = "-".join(kind), Scores(kind)
         saver = ModelCheckpoint(folder / name, "{step}", every_n_train_steps=5, save_top_k=-1)
         whole = trainer(max_epochs=2, callbacks=[saver], enable_checkpointing=True, check_val_every_n_epoch=2)
@@ -105,6 +106,5 @@ def main(folder, strategy, devices, nodes, accelerator):
 
 
 if __name__ == "__main__":
-    os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
     torch.set_num_threads(1)
-    main(Path(sys.argv[1]), sys.argv[2], int(sys.argv[3]), int(sys.argv[4]), sys.argv[5])
+    main(Path(sys.argv[1]), int(sys.argv[2]), int(sys.argv[3]))

@@ -39,6 +39,7 @@ def late_copies(loader, device, epochs):
 
 @pytest.mark.parametrize(("backend", "device"), [("torch-gpu", "cpu"), *ON_A_GPU])
 @pytest.mark.parametrize("side_stream", [True, False])
+@pytest.mark.usefixtures("shared_workers")
 def test_pixels_survive_a_consumer_that_lags(make, backend, device, side_stream):
     epochs = 12 if device == "cuda" else 2
     calm = make(backend, device, num_workers=0, side_stream=False, pin_memory=False)

@@ -19,6 +19,8 @@ from lightning_fastload.runtime.executors.threads import Inline, in_threads
 from lightning_fastload.runtime.executors.torch_workers import in_torch_workers
 from lightning_fastload.runtime.settings import Settings
 
+pytestmark = pytest.mark.usefixtures("shared_workers")
+
 AHEAD = {
     "processes": in_processes,
     "torch": in_torch_workers,

@@ -2,24 +2,23 @@
 
 import csv
 import json
-import os
 import shutil
 import socket
-import subprocess
-import sys
-from pathlib import Path
+from contextlib import ExitStack
 
 import pytest
 import torch
+from lightning.pytorch.strategies import DDPStrategy
 from PIL import Image
 
+from tests.support import many_ranks
 from tests.support.kinds import IMAGES
-from tests.support.many_ranks import EVALUATED, INSTALLED, Scores
+from tests.support.many_ranks import EVALUATED, Scores, kinds_for
+from tests.support.programs import preload, program
 from tests.support.sampled_ranks import check_all
 from tests.support.trainers import quiet_trainer
 
 ACCURACY = len(range(0, EVALUATED, 3)) / EVALUATED
-SCRIPT = ["-m", "tests.support.many_ranks"]
 
 
 @pytest.fixture
@@ -31,15 +30,22 @@ def folder(photos, tmp_path):
     return tmp_path
 
 
-def run(folder, world_size, *commands):
-    environment = os.environ | {"MASTER_ADDR": "127.0.0.1"}
-    root = Path(__file__).parents[3]
-    processes = [subprocess.Popen([sys.executable, *map(str, each)], cwd=root, env=environment) for each in commands]
-    try:
-        assert [process.wait(timeout=500) for process in processes] == [0] * len(commands)
-    finally:
-        for process in processes:
-            process.kill()
+@pytest.fixture
+def port(monkeypatch):
+    monkeypatch.setenv("MASTER_ADDR", "127.0.0.1")
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        monkeypatch.setenv("MASTER_PORT", str(port := probe.getsockname()[1]))
+    return port
+
+
+def finish(*programs):
+    with ExitStack() as stack:
+        for process, _ in [stack.enter_context(each) for each in programs]:
+            process.join(500)
+            assert process.exitcode == 0
+
+
+def reports(folder, world_size):
     return [json.loads((folder / f"rank{rank}.json").read_text()) for rank in range(world_size)]
 
 
@@ -68,8 +74,8 @@ def check_training_and_validation(kind, folder, ranks):
     return results, alone
 
 
-def check_everything(folder, ranks):
-    for kind in INSTALLED:
+def check_everything(folder, ranks, nodes):
+    for kind in kinds_for(nodes):
         results, alone = check_training_and_validation(kind, folder, ranks)
         assert [each["resumed"] for each in results] == [each["train"][5:] for each in results]
         assert one_process(kind, folder, folder / "-".join(kind) / "step=5.ckpt") == alone[5:]
@@ -89,25 +95,28 @@ def check_everything(folder, ranks):
     assert len((folder / "few.csv").read_text().splitlines()) == 2
 
 
-def test_ddp_on_three_ranks(folder):
-    check_everything(folder, run(folder, 3, [*SCRIPT, folder, "ddp", 3, 1, "cpu"]))
+def test_ddp_on_three_ranks(folder, port):
+    finish(*(program(many_ranks.__name__, folder, 3, 1, LOCAL_RANK=rank) for rank in range(3)))
+    check_everything(folder, reports(folder, 3), nodes=1)
 
 
-def test_two_torchrun_agents_as_two_nodes(folder):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    agent = ["-m", "torch.distributed.run", "--nnodes=2", "--master-addr=127.0.0.1", f"--master-port={port}"]
-    ranks = run(folder, 2, *([*agent, f"--node-rank={node}", *SCRIPT, folder, "ddp", 1, 2, "cpu"] for node in (0, 1)))
-    assert [rank["local_rank"] for rank in ranks] == [0, 0]
-    check_everything(folder, ranks)
+def test_two_torchrun_agents_as_two_nodes(folder, port):
+    agent = "torch.distributed.run", "--nnodes=2", "--master-addr=127.0.0.1", f"--master-port={port}"
+    script = "--start-method=fork", "--run-path", many_ranks.__file__, folder, 1, 2
+    finish(*(program(*agent, f"--node-rank={node}", *script) for node in (0, 1)))
+    assert [rank["local_rank"] for rank in reports(folder, 2)] == [0, 0]
+    check_everything(folder, reports(folder, 2), nodes=2)
 
 
-def test_ddp_spawn(folder):
-    check_training_and_validation(IMAGES, folder, run(folder, 2, [*SCRIPT, folder, "ddp_spawn", 2, 1, "cpu"]))
+TWO_GPUS = [pytest.mark.gpu, pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")]
 
 
-@pytest.mark.gpu
-@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
-def test_two_ranks_over_nccl(folder):
-    ranks = run(folder, 2, [*SCRIPT, folder, "ddp_spawn", 2, 1, "cuda"])
-    check_training_and_validation(IMAGES, folder, ranks)
+@pytest.mark.parametrize(
+    ("accelerator", "method"), [("cpu", "forkserver"), pytest.param("cuda", "spawn", marks=TWO_GPUS)]
+)
+def test_ranks_that_get_a_pickle_of_the_datamodule_as_with_ddp_spawn(folder, port, accelerator, method):
+    preload()
+    data = IMAGES.build(folder / "data", batch_size=3, eval_batch_size=41, num_workers=1)
+    trainer = quiet_trainer(strategy=DDPStrategy(start_method=method), devices=2, accelerator=accelerator, max_epochs=2)
+    trainer.fit(Scores(IMAGES, folder), datamodule=data)
+    check_training_and_validation(IMAGES, folder, reports(folder, 2))

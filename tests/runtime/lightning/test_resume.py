@@ -9,7 +9,7 @@ from lightning.pytorch import Callback
 from lightning.pytorch.callbacks import ModelCheckpoint, OnExceptionCheckpoint
 
 from lightning_fastload import FastloadError, FastloadWarning, ImageDataModule
-from tests.support.kinds import IMAGES, RECIPE, Kind, every_kind
+from tests.support.kinds import IMAGES, RECIPE, SAME_HELD_OUT, Kind, every_kind
 from tests.support.trainers import Recorder, quiet_trainer
 
 STEPS, EPOCHS = 6, 3
@@ -49,12 +49,14 @@ def fit(kind, data, checkpoint=None, model=None, **options):
     model = model or OneCycle(kind.note)
     with warnings.catch_warnings():
         warnings.simplefilter("error", FastloadWarning)
+        warnings.filterwarnings("ignore", SAME_HELD_OUT)
         warnings.filterwarnings("error", ".*not resumable")
         quiet_trainer(**({"max_epochs": EPOCHS} | options)).fit(model, datamodule=data, ckpt_path=checkpoint)
     return model.seen["train"]
 
 
 @every_kind
+@pytest.mark.usefixtures("shared_workers")
 def test_from_any_step_or_epoch_end_the_same_batches_follow(kind, photos, tmp_path):
     saver = SaveEverywhere(tmp_path)
     whole = fit(kind, kind.build(photos, num_workers=1), callbacks=[saver])
@@ -108,6 +110,7 @@ class Interrupted(OneCycle):
 
 
 @pytest.mark.parametrize("how", ["sigterm", "exception"])
+@pytest.mark.usefixtures("shared_workers")
 def test_after_repeated_interruptions(photos, tmp_path, how):
     seen, checkpoint = [], None
     for after in (2, 4, 5):

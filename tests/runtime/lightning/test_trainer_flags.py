@@ -6,7 +6,7 @@ from lightning.pytorch.tuner import Tuner
 
 from lightning_fastload import ImageDataModule
 from lightning_fastload.testing import live_children
-from tests.support.kinds import IMAGES, RECIPE, every_kind
+from tests.support.kinds import IMAGES, RECIPE, SAME_HELD_OUT, every_kind
 from tests.support.trainers import Recorder, quiet_trainer
 
 
@@ -15,6 +15,7 @@ def no_spurious_warnings():
     with warnings.catch_warnings():
         warnings.simplefilter("error", UserWarning)
         warnings.filterwarnings("ignore", "GPU available but not used")
+        warnings.filterwarnings("ignore", SAME_HELD_OUT)
         yield
 
 
@@ -98,6 +99,7 @@ def test_loaders_passed_by_hand_follow_lightnings_epochs(photos):
     assert model.seen == fit(IMAGES, photos)
 
 
+@pytest.mark.usefixtures("shared_workers")
 def test_peeking_from_a_hook_does_not_disturb_the_run(photos):
     class Peeks(Recorder):
         def on_train_batch_end(self, *_):

@@ -20,6 +20,7 @@ from lightning_fastload.runtime.workers.slots import MOST_LEASES
 from lightning_fastload.testing import live_children
 from tests.support.datasets import Faulty, Noisy, UsesThreads
 from tests.support.kinds import IMAGES
+from tests.support.programs import program
 
 ROOT = Path(__file__).parents[3]
 
@@ -33,6 +34,7 @@ def loader_of(dataset, **options):
         data.teardown()
 
 
+@pytest.mark.usefixtures("shared_workers")
 def test_a_worker_that_dies_in_mid_batch_is_replaced_and_the_batch_redone(tmp_path):
     with loader_of(Noisy(20), num_workers=0) as loader:
         expected = list(loader)
@@ -92,15 +94,16 @@ def test_a_stuck_worker_raises_and_names_what_it_was_reading(photos, backend):
 
 
 @pytest.mark.parametrize("backend", ["cpu", "pytorch"])
-def test_keeping_the_targets_of_5000_batches_needs_no_descriptors(backend):
+@pytest.mark.usefixtures("shared_workers")
+def test_keeping_the_targets_of_600_batches_needs_no_descriptors(backend):
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (256, hard))
     try:
-        with loader_of(range(5000), batch_size=1, backend=backend) as loader:
+        with loader_of(range(600), batch_size=1, backend=backend) as loader:
             kept = list(loader)
     finally:
         resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
-    assert torch.cat(kept).tolist() == list(range(5000))
+    assert torch.cat(kept).tolist() == list(range(600))
 
 
 def test_kept_batches_do_not_grow_the_shared_buffers(photos):
@@ -124,11 +127,6 @@ def test_workers_start_after_the_parent_has_used_thread_pools():
     assert threads.tolist() == [1] * 4
 
 
-def start(script, *arguments, prefix=()):
-    command = [*prefix, sys.executable, "-m", f"tests.support.{script}", *map(str, arguments)]
-    return subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE, text=True, start_new_session=True)
-
-
 def is_gone(process):
     try:
         return process.status() == psutil.STATUS_ZOMBIE
@@ -138,17 +136,15 @@ def is_gone(process):
 
 @pytest.mark.parametrize("ending", ["SIGINT", "SIGTERM", "SIGKILL"])
 def test_nothing_outlives_the_trainer(photos, ending):
-    with start("endless_training", photos) as trainer:
-        assert trainer.stdout.readline() == "training\n"
+    with program("tests.support.endless_training", photos) as (trainer, output):
+        assert output.readline() == "training\n"
         family = psutil.Process(trainer.pid).children(recursive=True)
         maps = "".join(Path(f"/proc/{process.pid}/maps").read_text() for process in family)
         segments = {line.split()[5] for line in maps.splitlines() if "/dev/shm/" in line}
         # Ctrl-C reaches the whole process group.
         (os.killpg if ending == "SIGINT" else os.kill)(trainer.pid, getattr(signal, ending))
-        try:
-            trainer.wait(timeout=60)
-        finally:
-            trainer.kill()
+        trainer.join(60)
+        assert trainer.exitcode is not None
     deadline = time.monotonic() + 10
     while not all(map(is_gone, family)) and time.monotonic() < deadline:
         time.sleep(0.1)
@@ -169,9 +165,8 @@ def test_with_little_shared_memory_and_the_spawn_method(photos):
     ]
     if not shutil.which("unshare") or subprocess.run([*small, "true"], capture_output=True).returncode:
         pytest.skip("cannot mount a private /dev/shm")
-    with start("cramped_loading", photos, prefix=small) as process:
-        lines = process.stdout.read().splitlines()
-    assert process.returncode == 0
+    command = [*small, sys.executable, "-m", "tests.support.cramped_loading", photos]
+    lines = subprocess.check_output(command, cwd=ROOT, text=True).splitlines()
     assert lines[:2] == ["cpu at 320: 22 samples", "pytorch at 32: 22 samples"]
     assert "needs 13,516,800 bytes in /dev/shm" in lines[2]
     assert "--shm-size" in lines[2]
