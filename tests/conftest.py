@@ -14,6 +14,7 @@ OPTIONAL_LIBRARIES = {"dali": "nvidia.dali", "dgl": "dgl", "triton": "triton"}
 # Tests run side by side, and OpenMP's spinning threads crawl when they share a core.
 os.environ["OMP_NUM_THREADS"] = "1"
 torch.set_num_threads(1)
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # Each process that a test starts would compile the package anew.
 os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"  # Before anything imports Triton.

@@ -67,6 +67,8 @@ class _Template:
                     gc.collect()  # A file may only be waiting to be collected.
                 if forking.traces() - before:
                     _leave(protocol.UNFIT_TO_FORK + shared - 1)
+                if shared == Shared.IMPORTS and len(self._arrivals) == 1:
+                    gc.freeze()  # There is no producer yet, and dropping one need not go through the libraries.
 
     def _fork(self, order: Fork, requests: int, replies: int, news: int) -> None:
         for descriptor in (requests, replies, news):

@@ -135,6 +135,18 @@ def test_a_mapped_file_that_is_replaced_is_read_as_it_was_and_one_that_is_cut_sh
         list(results)
 
 
+@pytest.mark.filterwarnings("ignore:.*It was replaced, and its batches are redone")
+@pytest.mark.parametrize("fate", [os.replace, lambda _, table: os.unlink(table)], ids=["replaced", "deleted"])
+def test_a_run_keeps_the_file_that_it_mapped_also_in_processes_that_start_later(settings, tmp_path, fate):
+    for name, value in (("table", 1), ("new", 2)):
+        np.save(tmp_path / f"{name}.npy", np.full(50_000, value))
+    results = running(Sums(ballast=np.load(tmp_path / "table.npy", mmap_mode="r")), settings)
+    sums = [next(results).value for _ in range(5)]
+    fate(tmp_path / "new.npy", tmp_path / "table.npy")
+    os.kill(psutil.Process(settings.worker_pids()[0]).ppid(), signal.SIGKILL)
+    assert sums + [result.value for result in results] == [50_000] * 40
+
+
 def test_a_mapped_file_that_is_rewritten_in_place_is_named(settings, tmp_path):
     np.save(tmp_path / "table.npy", np.ones(50_000, int))
     os.utime(tmp_path / "table.npy", (0, 0))
