@@ -9,8 +9,11 @@ MALLOC_MMAP_MAX_=0 MALLOC_TRIM_THRESHOLD_=8000000000, with --dgl-workers 0, sinc
 import argparse
 import statistics
 import tempfile
+import time
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -19,7 +22,9 @@ from graph_data import load_products_like
 from harness import endless, interleave, print_figures, steady_rate
 
 from lightning_fastload import Graph, GraphDataModule, import_dgl
+from lightning_fastload.graph.backends.buffers import BufferPool
 from lightning_fastload.graph.structure.adjacency import EdgeRun, sort_edges
+from lightning_fastload.graph.structure.gather import gather_rows
 from lightning_fastload.runtime.host.limits import usable_cores
 
 
@@ -36,6 +41,19 @@ def dgl_graph(dgl, arrays):
     graph = dgl.graph(("csc", tuple(torch.from_numpy(each).long() for each in csc)), num_nodes=nodes).formats("csc")
     graph.ndata.update(feat=torch.from_numpy(arrays["features"]), label=torch.from_numpy(arrays["labels"]))
     return graph
+
+
+def gathering_alone(features, loader, count):
+    """The limit: all cores copy the features of batches that were sampled beforehand, and do nothing else."""
+    inputs, buffers = [batch.input_nodes.numpy().copy() for batch in islice(loader, count)], BufferPool(1 << 32)
+
+    def measure():
+        started = time.perf_counter()
+        with ThreadPoolExecutor(usable_cores()) as pool:
+            list(pool.map(lambda rows: len(gather_rows(features, rows, buffers.empty)), inputs))
+        return len(inputs) * loader.batch_size / (time.perf_counter() - started)
+
+    return measure
 
 
 def main():
@@ -76,13 +94,15 @@ def main():
             Graph(**arrays), options.fanouts, backend=backend, batch_size=options.batch_size, drop_last=True
         )
         loader = data.train_dataloader()
+        if backend == "cpu":
+            contenders["gathering alone"] = gathering_alone(arrays["features"], loader, options.batches)
         prefetched = max(2, 2 * loader.telemetry.workers)
         contenders[backend] = partial(steady_rate, endless(loader), seeds_in, prefetched + 1, options.batches)
 
     figures = interleave(contenders, options.rounds)
     best = max(peers, key=lambda name: statistics.median(figures[name]), default="")
     print(f"fanouts {options.fanouts}, batch {options.batch_size}")
-    print_figures(figures, "seeds per second", [(backend, best) for backend in options.backends])
+    print_figures(figures, "seeds per second", [(name, best) for name in contenders if name not in peers])
 
 
 if __name__ == "__main__":

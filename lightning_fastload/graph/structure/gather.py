@@ -8,12 +8,10 @@ from lightning_fastload.core.jit import kernel
 from lightning_fastload.graph.structure.intrinsics import (
     CACHE_LINE,
     LOOKAHEAD,
-    QUARTER,
     copy_bytes,
     fence,
     prefetch,
     stream_line,
-    stream_quarter,
 )
 from lightning_fastload.runtime.job import Allocate
 
@@ -33,8 +31,6 @@ def gather_rows(table: np.ndarray, rows: np.ndarray, allocate: Allocate = np.emp
     common = table.ctypes.data, len(table), row_bytes, rows, result.ctypes.data
     if row_bytes == 8:
         inside = _copy_words(*common)
-    elif streamed and row_bytes % QUARTER == 0 and row_bytes <= _MOST_PREFETCHED_BYTES:
-        inside = _stream_rows(*common)
     else:
         inside = _copy_rows(*common, streamed, np.empty(2 * CACHE_LINE, np.uint8))
     if not inside:
@@ -50,28 +46,6 @@ def _copy_words(table: int, length: int, row_bytes: int, rows: np.ndarray, targe
         if not 0 <= rows[number] < length:
             return False
         copy_bytes(target + number * 8, table + rows[number] * 8, 8)
-    return True
-
-
-@kernel
-def _stream_rows(table: int, length: int, row_bytes: int, rows: np.ndarray, target: int) -> bool:
-    """One line is asked for as one is written, which keeps the memory busier than asking for whole rows does."""
-    whole = row_bytes & -CACHE_LINE
-    for number in range(len(rows)):
-        if not 0 <= rows[number] < length:
-            return False
-        source = table + rows[number] * row_bytes
-        coming = table + rows[min(number + LOOKAHEAD, len(rows) - 1)] * row_bytes
-        for line in range(0, whole, CACHE_LINE):
-            prefetch(coming + line)
-            for quarter in range(4):
-                stream_quarter(target + line + quarter * QUARTER, source + line + quarter * QUARTER)
-        prefetch(coming + min(whole, row_bytes - 1))
-        prefetch(coming + row_bytes - 1)
-        for offset in range(whole, row_bytes, QUARTER):
-            stream_quarter(target + offset, source + offset)
-        target += row_bytes
-    fence()
     return True
 
 

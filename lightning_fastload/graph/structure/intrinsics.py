@@ -8,7 +8,6 @@ from numba.core import cgutils, types
 from lightning_fastload.core.jit import intrinsic
 
 CACHE_LINE = 64
-QUARTER = CACHE_LINE // 4
 LOOKAHEAD = 16
 """How many items ahead a loop over random addresses prefetches. Its misses then overlap instead of queueing."""
 
@@ -38,22 +37,17 @@ def copy_bytes(context: Any, target: Any, source: Any, count: Any) -> Any:
     return types.void(types.int64, types.int64, types.int64), generate
 
 
-def _streaming(size: int) -> Any:
-    """Copies `size` bytes to a target of that alignment past the caches, so that its old content is not read first."""
+@intrinsic
+def stream_line(context: Any, target: Any, source: Any) -> Any:
+    """Copy one cache line to an aligned `target` past the caches, so that its old content is not read first."""
 
-    def stream(context: Any, target: Any, source: Any) -> Any:
-        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-            vector = ir.VectorType(ir.IntType(64), size // 8).as_pointer()
-            target, source = (builder.inttoptr(address, vector) for address in arguments)
-            store = builder.store(builder.load(source, align=1), target, align=size)
-            store.set_metadata("nontemporal", builder.module.add_metadata([_INT32(1)]))
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        line = ir.VectorType(ir.IntType(64), CACHE_LINE // 8).as_pointer()
+        target, source = (builder.inttoptr(address, line) for address in arguments)
+        store = builder.store(builder.load(source, align=1), target, align=CACHE_LINE)
+        store.set_metadata("nontemporal", builder.module.add_metadata([_INT32(1)]))
 
-        return types.void(types.int64, types.int64), generate
-
-    return intrinsic(stream)
-
-
-stream_line, stream_quarter = _streaming(CACHE_LINE), _streaming(QUARTER)
+    return types.void(types.int64, types.int64), generate
 
 
 @intrinsic
