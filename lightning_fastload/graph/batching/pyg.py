@@ -22,9 +22,10 @@ def pyg_batch(packed: PackedBatch, task: GraphTask) -> PygBatch | HeteroPygBatch
         index = torch.stack(relation.ends()) if relation.coo is None else relation.coo
         edges[relation.kind] = _renamed(relation.data, {ID: "e_id"}) | {"edge_index": index}
     for kind, sizes in (packed.hop_sizes or {}).items():
-        (nodes if isinstance(kind, str) else edges)[kind][f"num_sampled_{'nodes' if kind in nodes else 'edges'}"] = (
-            sizes
-        )
+        if isinstance(kind, str):
+            nodes[kind]["num_sampled_nodes"] = sizes
+        else:
+            edges[kind]["num_sampled_edges"] = sizes
     samples: dict[Any, int] = {kind: len(each) for kind, each in packed.seeds.items()}
     if packed.positive is not None:
         samples = {kind: each.shape[1] for kind, each in packed.positive.items()}

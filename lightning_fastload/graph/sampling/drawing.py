@@ -1,7 +1,7 @@
 """The kernels that choose edges for a frontier of nodes.
 
 Each node has a *range* of positions in the adjacency to choose from, as a start and a length, and a *name* that seeds
-its draws.
+its draws. Each public kernel is several steps in one call, since a thread may wait for the GIL after every call.
 """
 
 import numpy as np
@@ -14,6 +14,44 @@ _ONE = np.uint64(1)
 _MOST_COMPARED = 32
 _AT_ONCE = 128
 _SHORT_RUN = 16
+
+
+@kernel
+def choose(
+    starts: np.ndarray,
+    times: np.ndarray | None,
+    limits: np.ndarray | None,
+    nodes: np.ndarray,
+    subgraphs: np.ndarray,
+    fanout: int,
+    latest: bool,
+    ranges: np.ndarray,
+    hop_starts: np.ndarray,
+) -> int:
+    """Fill in the nodes' ranges and where their edges will start, and count those."""
+    _find_ranges(starts, nodes, ranges)
+    if times is not None and limits is not None:
+        _cut_ranges(times, limits, subgraphs, fanout if latest else -1, ranges)
+    return _count_edges(ranges, fanout, hop_starts)
+
+
+@kernel
+def draw(
+    names: np.ndarray,
+    ranges: np.ndarray,
+    hop_starts: np.ndarray,
+    key: np.uint64,
+    weights: np.ndarray | None,
+    sources: np.ndarray,
+    positions: np.ndarray,
+    ends: np.ndarray,
+) -> None:
+    """Fill in the positions of the edges that are taken, and the nodes that they leave."""
+    if weights is None:
+        _draw_uniform(names, ranges, hop_starts, key, positions)
+    else:
+        _draw_weighted(names, ranges, hop_starts, key, weights, positions)
+    _look_up(sources, positions, ends)
 
 
 @kernel
@@ -30,7 +68,7 @@ def _uniform(state: np.uint64) -> float:
 
 
 @kernel
-def find_ranges(starts: np.ndarray, nodes: np.ndarray, ranges: np.ndarray) -> None:
+def _find_ranges(starts: np.ndarray, nodes: np.ndarray, ranges: np.ndarray) -> None:
     base = np.int64(starts.ctypes.data)
     for number in range(len(nodes)):
         if number + LOOKAHEAD < len(nodes):
@@ -40,7 +78,7 @@ def find_ranges(starts: np.ndarray, nodes: np.ndarray, ranges: np.ndarray) -> No
 
 
 @kernel
-def cut_ranges(times: np.ndarray, limits: np.ndarray, subgraphs: np.ndarray, most: int, ranges: np.ndarray) -> None:
+def _cut_ranges(times: np.ndarray, limits: np.ndarray, subgraphs: np.ndarray, most: int, ranges: np.ndarray) -> None:
     """End each range at its subgraph's limit. Unless `most` is -1, keep only that many of its latest edges."""
     ends, left, limit = np.empty(_AT_ONCE, np.int64), np.empty(_AT_ONCE, np.int64), np.empty(_AT_ONCE, limits.dtype)
     searching, base = np.empty(_AT_ONCE, np.uint64), np.int64(times.ctypes.data)
@@ -69,7 +107,7 @@ def cut_ranges(times: np.ndarray, limits: np.ndarray, subgraphs: np.ndarray, mos
 
 
 @kernel
-def count_edges(ranges: np.ndarray, fanout: int, hop_starts: np.ndarray) -> int:
+def _count_edges(ranges: np.ndarray, fanout: int, hop_starts: np.ndarray) -> int:
     total = hop_starts[0] = 0
     for number in range(len(ranges)):
         total += ranges[number, 1] if fanout < 0 else min(ranges[number, 1], fanout)
@@ -78,7 +116,7 @@ def count_edges(ranges: np.ndarray, fanout: int, hop_starts: np.ndarray) -> int:
 
 
 @kernel
-def draw_uniform(
+def _draw_uniform(
     names: np.ndarray, ranges: np.ndarray, hop_starts: np.ndarray, key: np.uint64, positions: np.ndarray
 ) -> None:
     """Floyd's algorithm: one draw per edge taken. A draw that is taken already gives way to the last of its range."""
@@ -119,7 +157,7 @@ def draw_uniform(
 
 
 @kernel
-def draw_weighted(
+def _draw_weighted(
     names: np.ndarray,
     ranges: np.ndarray,
     hop_starts: np.ndarray,
@@ -142,12 +180,12 @@ def draw_weighted(
         state = _scramble(key + np.uint64(names[number]) * _STRIDE)
         for offset in range(degree):
             state += _STRIDE
-            draw, weight = _uniform(state), weights[start + offset]
+            chance, weight = _uniform(state), weights[start + offset]
             slot = min(offset, count - 1)
-            # The time is at least draw / weight, which rules out most edges without a logarithm.
-            if offset >= count and draw >= times[slot] * weight:
+            # The time is at least chance / weight, which rules out most edges without a logarithm.
+            if offset >= count and chance >= times[slot] * weight:
                 continue
-            time = -np.log1p(-draw) / weight
+            time = -np.log1p(-chance) / weight
             if offset >= count and time >= times[slot]:
                 continue
             while slot > 0 and times[slot - 1] > time:
@@ -157,7 +195,7 @@ def draw_weighted(
 
 
 @kernel
-def look_up(sources: np.ndarray, positions: np.ndarray, found: np.ndarray) -> None:
+def _look_up(sources: np.ndarray, positions: np.ndarray, found: np.ndarray) -> None:
     base = np.int64(sources.ctypes.data)
     for number in range(len(positions)):
         if number + 4 * LOOKAHEAD < len(positions):
@@ -192,13 +230,20 @@ def spread(starts: np.ndarray, values: np.ndarray, first: int, per_edge: np.ndar
         value = values[number] if len(values) else first + number
         begin, end = np.uint64(starts[number]), np.uint64(starts[number + 1])
         if starts[number + 1] - starts[number] <= _SHORT_RUN <= starts[-1] - starts[number]:
-            for offset in range(
-                _SHORT_RUN
-            ):  # A fixed length needs no branch, and the next target writes over the rest.
+            # A fixed length needs no branch, and the next target writes over the rest.
+            for offset in range(_SHORT_RUN):
                 per_edge[begin + np.uint64(offset)] = value
         else:
             for edge in range(begin, end):
                 per_edge[edge] = value
+
+
+@kernel
+def list_edges(starts: np.ndarray, sources: np.ndarray, first: int, index: np.ndarray, place: int) -> None:
+    """Write sources and targets, which count from `first`, into the two rows of `index` from `place` on."""
+    for edge in range(len(sources)):
+        index[0, np.uint64(place + edge)] = sources[edge]
+    spread(starts, sources[:0], first, index[1, place:])
 
 
 @kernel

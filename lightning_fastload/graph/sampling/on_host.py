@@ -68,19 +68,20 @@ def choices(
     allocate: Allocate = np.empty,
 ) -> Choice:
     adjacency, fanout = graph.adjacencies[kind], query.fanouts[-1 - hop][kind]
+    if not len(nodes):
+        return Choice(np.empty((0, 2), np.int64), np.zeros(1, np.int64), 0)
     ranges, starts = allocate((len(nodes), 2), np.int64), allocate((len(nodes) + 1,), np.int64)
-    drawing.find_ranges(readable(adjacency.starts), nodes, ranges)
-    if adjacency.times is not None and query.limits is not None:
-        drawing.cut_ranges(readable(adjacency.times), query.limits, subgraphs, fanout if query.latest else -1, ranges)
-    return Choice(ranges, starts, drawing.count_edges(ranges, fanout, starts))
+    times = None if adjacency.times is None else readable(adjacency.times)
+    given = readable(adjacency.starts), times, query.limits, nodes, subgraphs, fanout, query.latest
+    return Choice(ranges, starts, drawing.choose(*given, ranges, starts))
 
 
 def edge_index(hops: list[Drawn[np.ndarray]], allocate: Allocate = np.empty) -> np.ndarray:
     """The (2, E) edges of hops that each drew for the nodes which the one before reached."""
     index, edge, node = allocate((2, sum(len(hop.sources) for hop in hops)), np.int64), 0, 0
     for hop in hops:
-        index[0, edge : edge + len(hop.sources)] = hop.sources
-        drawing.spread(hop.starts, _NONE, node, index[1, edge:])
+        if len(hop.sources):
+            drawing.list_edges(hop.starts, hop.sources, node, index, edge)
         edge, node = edge + len(hop.sources), node + len(hop.starts) - 1
     return index
 
@@ -103,13 +104,13 @@ def _draw_from(
     ends, theirs = allocate((most,), np.int64), allocate((0 if query.salts is None else most,), np.int64)
     drawn, first = {}, 0
     for kind, (ranges, starts, count) in chosen.items():
+        if not count:
+            drawn[kind] = Drawn(starts, ends[:0], ends[:0])
+            continue
         frontier, weights = frontiers[kind[2]], graph.weights(kind)
         key, positions = np.uint64(graph.hop_key(query.key, hop, kind)), allocate((count,), np.int64)
-        if weights is None:
-            drawing.draw_uniform(frontier.names, ranges, starts, key, positions)
-        else:
-            drawing.draw_weighted(frontier.names, ranges, starts, key, readable(weights), positions)
-        drawing.look_up(readable(graph.adjacencies[kind].sources), positions, ends[first:])
+        tables = None if weights is None else readable(weights), readable(graph.adjacencies[kind].sources)
+        drawing.draw(frontier.names, ranges, starts, key, *tables, positions, ends[first:])
         if kind in query.excluded and len(frontier.seeds):
             excluded, num_src = query.excluded[kind], graph.counts[node_type]
             count = drawing.drop_excluded(frontier.seeds, excluded, num_src, starts, ends[first:], positions)

@@ -10,6 +10,7 @@ _ONE = np.uint64(1)
 _HALF = np.uint64(32)
 _NEW, _KNOWN, _BEFORE = range(3)
 _SCATTER = np.uint64(0x9E3779B97F4A7C15)
+_SLOTS_PER_NODE = 4  # With so many, few nodes collide.
 _WORDS_PER_SORTED_NODE = 32  # Sorting one node costs about as much as scanning this many words of marks.
 
 
@@ -34,12 +35,10 @@ def relabel_apart(
     nodes: np.ndarray, subgraphs: np.ndarray, ends: np.ndarray, theirs: np.ndarray, count: int, allocate: Allocate
 ) -> tuple[np.ndarray, np.ndarray]:
     """The same within each of `count` subgraphs; `theirs` are those of `ends`. Also returns the nodes' subgraphs."""
-    known, most = len(nodes), len(nodes) + len(ends)
+    most = len(nodes) + len(ends)
     grown, owners = allocate((most,), np.int64), allocate((most,), np.int64)
-    grown[:known], owners[:known] = nodes, subgraphs
-    regions = np.zeros(count + 1, np.int64)
-    table = allocate((_lay_out_regions(owners[:known], theirs, regions),), np.int32)
-    total = _relabel_by_table(ends, theirs, grown, owners, known, regions, table)
+    table = allocate((_SLOTS_PER_NODE * most,), np.int32)
+    total = _relabel_by_table(nodes, subgraphs, ends, theirs, count, grown, owners, table)
     return grown[:total], owners[:total]
 
 
@@ -90,14 +89,16 @@ def _relabel_by_bits(ends: np.ndarray, nodes: np.ndarray, known: int, bits: np.n
 
 
 @kernel
-def _lay_out_regions(known: np.ndarray, theirs: np.ndarray, regions: np.ndarray) -> int:
-    """Each subgraph gets a region of a hash table with four slots per node, where few nodes collide."""
+def _regions(known: np.ndarray, theirs: np.ndarray, count: int) -> np.ndarray:
+    """Where each subgraph's part of a hash table starts."""
+    regions = np.zeros(count + 1, np.int64)
     for subgraphs in (known, theirs):
-        for subgraph in subgraphs:
-            regions[np.uint64(subgraph + 1)] += 4
-    for subgraph in range(len(regions) - 1):
-        regions[subgraph + 1] += regions[subgraph]
-    return regions[-1]
+        first = 0  # By runs, since each addition to one counter would wait for the last.
+        for end in range(1, len(subgraphs) + 1):
+            if end == len(subgraphs) or subgraphs[end] != subgraphs[first]:
+                regions[np.uint64(subgraphs[first] + 1)] += _SLOTS_PER_NODE * (end - first)
+                first = end
+    return regions.cumsum()
 
 
 @lean_kernel
@@ -118,17 +119,20 @@ def _slot(table: np.ndarray, regions: np.ndarray, nodes: np.ndarray, subgraph: i
 
 @kernel
 def _relabel_by_table(
+    known_nodes: np.ndarray,
+    known_subgraphs: np.ndarray,
     ends: np.ndarray,
     theirs: np.ndarray,
+    count: int,
     nodes: np.ndarray,
     subgraphs: np.ndarray,
-    known: int,
-    regions: np.ndarray,
     table: np.ndarray,
 ) -> int:
     """Edges come subgraph by subgraph, so few parts of the table are in use at a time."""
+    known, regions = len(known_nodes), _regions(known_subgraphs, theirs, count)
     table[:] = -1
     for index in range(known - 1, -1, -1):
+        nodes[index], subgraphs[index] = known_nodes[index], known_subgraphs[index]
         table[_slot(table, regions, nodes, subgraphs[index], nodes[index])] = index
     base = np.int64(table.ctypes.data)
     for edge in range(len(ends)):
