@@ -17,7 +17,7 @@ def _recognise(source: str) -> dict[str, Any] | None:
         return None
     from lightning_fastload.graph.datamodule import GraphDataModule
 
-    # This format needs no DGL, and every backend can make it, unless the graph is heterogeneous.
+    # This format needs no DGL, and every backend can make it, except DGL's for a heterogeneous graph.
     graph = GraphDataModule(source, batch_format="pyg")
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # The DataModule that is then built gives them.

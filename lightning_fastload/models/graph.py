@@ -24,9 +24,19 @@ from lightning_fastload.models.graph_views import links_of, seeds_of
 
 
 class _GraphSage(LightningModule):
-    def __init__(self, encoder: SageEncoder, target_kind: str, lr: float, weight_decay: float) -> None:
+    def __init__(
+        self,
+        num_features: int | dict[str, int],
+        sizes: Sequence[int],
+        dropout: float,
+        num_nodes: int | None,
+        graph_types: dict[str, Any] | None,
+        target_kind: str,
+        lr: float,
+        weight_decay: float,
+    ) -> None:
         super().__init__()
-        self.encoder = encoder
+        self.encoder = SageEncoder(num_features, sizes, check_number("dropout", dropout, 0, 1), num_nodes, graph_types)
         self.target_kind = check_choice("target_kind", target_kind, TARGET_KINDS)
         self.lr = check_number("lr", lr, 0)
         self.weight_decay = check_number("weight_decay", weight_decay, 0)
@@ -133,8 +143,7 @@ class GraphSage(_GraphSage):
         if num_classes == 0:
             raise ConfigError("num_classes is 0: the graph has no labels. Name them with the DataModule's labels=.")
         sizes = _sizes(hidden_size, num_layers, check_int("num_classes", num_classes, 1))
-        encoder = SageEncoder(num_features, sizes, check_number("dropout", dropout, 0, 1), num_nodes, graph_types)
-        super().__init__(encoder, target_kind, lr, weight_decay)
+        super().__init__(num_features, sizes, dropout, num_nodes, graph_types, target_kind, lr, weight_decay)
         self.save_hyperparameters()
 
     def forward(self, batch: Any) -> Tensor:
@@ -193,13 +202,14 @@ class LinkSage(_GraphSage):
         hits_at: Sequence[int] = (10,),
     ) -> None:
         sizes = _sizes(hidden_size, num_layers, hidden_size)
-        encoder = SageEncoder(num_features, sizes, check_number("dropout", dropout, 0, 1), num_nodes, graph_types)
-        super().__init__(encoder, target_kind, lr, weight_decay)
+        super().__init__(num_features, sizes, dropout, num_nodes, graph_types, target_kind, lr, weight_decay)
         self.save_hyperparameters()
         self.hits_at = [check_int("hits_at", each, 1) for each in hits_at]
         self.offset = nn.Parameter(torch.zeros(()))
         # The product is weighted for each edge type, since two may join the same nodes.
-        self.relations = None if graph_types is None else nn.Parameter(torch.ones(len(encoder.edge_types), hidden_size))
+        self.relations = None
+        if graph_types is not None:
+            self.relations = nn.Parameter(torch.ones(len(self.encoder.edge_types), hidden_size))
         self.head = None
         if (check_int("num_classes", num_classes, 1), target_kind) != (1, "multilabel"):
             layers = nn.Linear(3 * hidden_size, hidden_size), nn.ReLU(), nn.Linear(hidden_size, num_classes)

@@ -130,9 +130,8 @@ class SageEncoder(nn.Module):
                 ((kind, run),) = typed(outputs).items()
                 edges = {each: tuple(index.to(device)) for each, index in typed(edge_index, EDGES).items()}
                 inputs = {each: values[each][nodes].to(device) for each, nodes in typed(input_nodes).items()}
-                results[kind][run] = self._layer(number, inputs, Layer(edges, {kind: run.stop - run.start}), False)[
-                    kind
-                ]
+                layer = Layer(edges, {kind: run.stop - run.start})
+                results[kind][run] = self._layer(number, inputs, layer, training=False)[kind]
             values = results
         return values
 

@@ -62,7 +62,6 @@ class MappedFiles:
 def _hold_off_writers(file: int) -> None:
     """Until `file` is closed. Linux grants such a lease on one's own local files."""
     with suppress(OSError, AttributeError):
-        fcntl.fcntl(
-            file, fcntl.F_SETSIG, signal.SIGURG
-        )  # A waiting writer is announced, by default with a fatal signal.
+        # A waiting writer is announced, by default with a fatal signal.
+        fcntl.fcntl(file, fcntl.F_SETSIG, signal.SIGURG)
         fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_RDLCK)
