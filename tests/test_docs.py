@@ -13,6 +13,7 @@ from lightning_fastload.models.classifier import ImageClassifier
 from lightning_fastload.models.graph_data import generate_graph, write_graph
 from lightning_fastload.models.video import VideoClassifier
 from lightning_fastload.models.video_data import write_motions
+from tests.sources.helpers import parquet_bytes, picture, put, tar_bytes
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -56,6 +57,10 @@ def readers_project(photos, tmp_path, monkeypatch):
 def test_python_snippets_run(page, readers_project):
     if page.stem == "graphs":
         write_graph(generate_graph(300), Path("cora"))
+    elif page.stem == "data":
+        put(Path("shards"), {"0.tar": tar_bytes({"1.png": picture(1), "1.txt": "Grey", "1.json": "{}"})})
+    elif page.stem == "hugging-face":
+        put(Path("beans/data"), {"train-00000-of-00001.parquet": parquet_bytes([picture(1)], {"label": ["a"]})})
     elif page.stem == "video":
         write_motions("kinetics", train=1, val=1)
         readers_project["model"] = VideoClassifier(len(list(Path("kinetics/train").iterdir())), model="test_resnet")

@@ -14,15 +14,14 @@ from typing import Any
 
 from xxhash import xxh3_64_intdigest
 
-from lightning_fastload.cache.objects import ObjectCache
+from lightning_fastload.cache.objects import DROPPED_AGE_S, ObjectCache
 
 FORMAT_VERSION = 1
 MOST_BYTES_IN_MEMORY = 256 << 20
 """Of blocks that a process keeps itself, because the disk cannot."""
+LEASE_S = 300
 
 _ENTRY = struct.Struct("<3Q")
-_LEASE_S = 3600
-_DAY_S = 24 * 3600
 
 Make = Callable[[], Sequence[bytes | memoryview]]
 _remembering = threading.Lock()
@@ -76,18 +75,20 @@ class BlockCache:
         return bytes(samples[number])
 
     def lease(self, key: object, last: int, make: Make, what: str) -> None:
-        """Have a block, whose last sample has the number `last`, on the disk until `release`, or for an hour."""
+        """Have a block, whose last sample has the number `last`, on the disk until `release`, or for `LEASE_S`."""
         with self._objects.turn_to_write(self._path(key), what):
-            self._set_time(key, _LEASE_S)  # The lock's time protects the block while that is being written.
+            self._set_time(key, LEASE_S)  # The lock's time protects the block while that is being written.
             if self.get(key, last) is None:
                 samples = make()
                 if not self._store(key, samples, must_fit=False):
                     self._remember(key, samples)
-            self._set_time(key, _LEASE_S)
+            self._set_time(key, LEASE_S)
 
     def release(self, key: object, drop: bool) -> None:
         """With `drop`, the block is the first to make way. It stays until then, as another rank may yet use it."""
-        self._set_time(key, -_DAY_S if drop else 0)
+        self._set_time(key, -DROPPED_AGE_S if drop else 0)
+        if drop:
+            self._objects.dropped.append(self._path(key))
 
     def _store(self, key: object, samples: Sequence[bytes | memoryview], must_fit: bool) -> bool:
         path, offset, table = self._path(key), len(samples) * _ENTRY.size, []

@@ -6,13 +6,19 @@ entries together. Writers take a lock to count; readers need none, because an en
 
 import hashlib
 import os
+import time
 import zlib
+from collections import deque
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
 
 from lightning_fastload.cache.folder import CacheFolder, mark_used
+from lightning_fastload.cache.locks import remove_if_unused
 from lightning_fastload.cache.rules import OBJECTS
+
+DROPPED_AGE_S = 24 * 3600
+"""An entry that is done with gets a time so long ago."""
 
 _FULL_AFTER_EVICTION = 0.9
 _LOCK_PATIENCE_S = 2
@@ -24,6 +30,8 @@ class ObjectCache:
     def __init__(self, path: Path, budget: int) -> None:
         self.folder = CacheFolder(path, budget, OBJECTS)
         self.budget = budget
+        self.dropped: deque[str] = deque()
+        """The paths that this process is done with. They can make way without a look at every entry."""
 
     @classmethod
     def from_environment(cls) -> "ObjectCache":
@@ -87,6 +95,8 @@ class ObjectCache:
         with open(os.open(self.folder.path / "used", os.O_RDWR | os.O_CREAT, 0o600), "r+b") as counter:
             text = counter.read(_COUNTER_DIGITS)
             used = int(text) if len(text) == _COUNTER_DIGITS and text.isdigit() else self.folder.trim()
+            while used + size > self.budget and self.dropped:
+                used = max(0, used - self._remove_dropped(self.dropped.popleft()))
             if used + size > self.budget:
                 # Looking at every entry is slow, so this makes room for many more.
                 used = self.folder.trim(size + self.budget - int(self.budget * _FULL_AFTER_EVICTION))
@@ -94,6 +104,14 @@ class ObjectCache:
             counter.seek(0)
             counter.write(b"%0*d" % (_COUNTER_DIGITS, used + size * fits))
             return fits
+
+    def _remove_dropped(self, path: str) -> int:
+        """The bytes that were freed. Another process may have come to want the entry."""
+        with suppress(OSError):
+            status = os.stat(path)
+            if status.st_mtime <= time.time() - DROPPED_AGE_S and remove_if_unused([Path(path), Path(path + ".lock")]):
+                return self.folder.size_on_disk(status.st_size)
+        return 0
 
 
 def _checksum(path: Path, data: bytes) -> bytes:

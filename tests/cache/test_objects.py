@@ -1,5 +1,7 @@
 import pytest
 
+from lightning_fastload.cache.blocks import BlockCache
+from lightning_fastload.cache.folder import CacheFolder
 from lightning_fastload.cache.objects import ObjectCache
 from lightning_fastload.core.errors import ConfigError
 from tests.sources.helpers import make_files, output_of, start_python
@@ -9,6 +11,8 @@ def test_processes_together_keep_the_cache_within_its_budget(root, monkeypatch):
     monkeypatch.setenv("FASTLOAD_REMOTE_CACHE_GB", "0.0002")
     code = """
 import sys
+from lightning_fastload.cache.blocks import BlockCache
+from lightning_fastload.cache.folder import CacheFolder
 from lightning_fastload.cache.objects import ObjectCache
 for number in range(100):
     ObjectCache.from_environment().put((sys.argv[1], number), bytes(8000))
@@ -28,3 +32,15 @@ def test_an_unwritable_or_disabled_cache_keeps_nothing(root, monkeypatch):
     monkeypatch.setenv("FASTLOAD_REMOTE_CACHE_GB", "lots")
     with pytest.raises(ConfigError, match="FASTLOAD_REMOTE_CACHE_GB"):
         ObjectCache.from_environment()
+
+
+def test_dropped_blocks_make_way_first_unless_another_run_wants_them(root, monkeypatch):
+    ours, theirs = (BlockCache(ObjectCache(root, 3 * 8192)) for _ in range(2))
+    for key in "abc":
+        ours.lease(key, 0, lambda: [bytes(8000)], key)
+        ours.release(key, drop=key != "a")
+    theirs.lease("b", 0, list, "b")
+    monkeypatch.delattr(CacheFolder, "trim")
+    ours.lease("d", 0, lambda: [bytes(8000)], "d")
+    assert [key for key in "abcd" if ours.get(key, 0)] == ["a", "b", "d"]
+    assert int((root / "used").read_text()) == 3 * 8192

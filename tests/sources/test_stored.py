@@ -1,4 +1,4 @@
-"""What earlier releases left in caches and checkpoints. Never write `stored/v1` again: add a version beside it."""
+"""What earlier releases left in caches and checkpoints. Never write a folder in `stored` again: add one."""
 
 import os
 import shutil
@@ -9,7 +9,7 @@ import pytest
 from lightning_fastload import Manifest
 from lightning_fastload.cache.indexes import Entry, IndexCache
 from lightning_fastload.sources.formats.manifests import format as manifest
-from tests.sources.helpers import SUFFIXES, catalog_of, make_files, samples, shard_bytes
+from tests.sources.helpers import SUFFIXES, catalog_of, fields_of, make_files, samples, shard_bytes
 
 STORED = Path(__file__).parent / "stored" / "v1"
 NAMES = ["cat/1.jpg", "cat/deep/2.png", "dög/3.jpg"]
@@ -84,3 +84,24 @@ def test_fingerprints_in_checkpoints_stay_valid(tmp_path, source, options, val_s
     path = tmp_path / source
     catalog = catalog_of(path if options is None else Manifest(path, **options), val_split=val_split)
     assert [split.fingerprint for split in catalog.splits.values()] == fingerprints
+
+
+def test_version_2_with_its_blocks_needs_no_download(cache, s3, monkeypatch):
+    monkeypatch.setattr(manifest, "SMALLEST_CACHED_BYTES", 0)
+    s3.bucket, stored = "stored2", STORED.with_name("v2")
+    s3.client.create_bucket(Bucket=s3.bucket)
+    url = s3.put({path.name: path.read_bytes() for path in (stored / "objects").iterdir()})
+    shutil.copytree(stored / "cache", cache, copy_function=shutil.copyfile, dirs_exist_ok=True)
+    s3.downloads()
+    found = {}
+    for name in ("a.tar", "a.zip", "a.zip/m.csv", "a.parquet"):
+        catalog = catalog_of(f"{url}/{name}", fields=[] if name == "a.zip" else ["txt"])
+        assert (catalog.classes, samples(catalog)) == (["cat", "dog"], [("one", 0), ("two", 1)])
+        assert fields_of(catalog) == ({} if name == "a.zip" else {"txt": ["a", "b"]})
+        found[name] = catalog.splits["train"].fingerprint
+    assert found == FOUND
+    # Parquet's footer names its columns, and is read at each start.
+    assert {request.rpartition("/")[2] for request in s3.downloads()} <= {"a.parquet"}
+    assert sorted(path.name for path in cache.rglob("*") if path.is_file() and path.stat().st_size) == sorted(
+        path.name for path in (stored / "cache").rglob("*") if path.is_file()
+    )

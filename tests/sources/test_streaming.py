@@ -11,7 +11,10 @@ from lightning_fastload.core.batchers import Deal, FixedSize
 from lightning_fastload.core.errors import ConfigError, DataError, FastloadWarning
 from lightning_fastload.core.plan import Plan
 from lightning_fastload.core.shard_order import ShardOrder
-from tests.sources.helpers import no_warnings, parquet_bytes, picture, put, tar_bytes, zip_bytes
+from lightning_fastload.sources.containers import streaming
+from lightning_fastload.sources.containers.members import Members
+from lightning_fastload.sources.containers.streaming import Spread, Stream
+from tests.sources.helpers import catalog_of, no_warnings, parquet_bytes, picture, put, tar_bytes, zip_bytes
 
 pytestmark = no_warnings
 
@@ -151,3 +154,30 @@ def test_what_cannot_be_honoured_is_said(web, tmp_path, monkeypatch):
     with pytest.warns(FastloadWarning, match="Raise FASTLOAD_REMOTE_CACHE_GB"):
         assert len(ids_of(list(data.train_dataloader()))[0]) == 8
     data.teardown()
+
+
+@pytest.mark.parametrize("runs_ahead", [False, True])
+def test_leases_last_and_the_next_epoch_is_begun_only_for_workers(web, monkeypatch, runs_ahead):
+    spread = Spread.of(catalog_of(web.put(sorted_shards(8, 64, padding=0)) + "/{00..07}.tar").splits["train"].files)
+    plan, leased = Plan(order := spread.order(), FixedSize(64), Deal(1, training=True), 0), []
+    monkeypatch.setattr(Members, "lease", lambda self, block: leased.append(block))
+
+    def held_after_an_epoch():
+        leased.clear()
+        window = streaming._Window(Stream.of(spread, order), chain(plan.batches(0), plan.batches(1)), np.asarray, 1)
+        next(window)
+        for _ in range(7):
+            if runs_ahead:
+                window.done(next(window))
+            else:
+                window.done(None)
+                next(window)
+        window.done(None)
+        held = len(window._fetches)
+        window.close()
+        return held
+
+    assert held_after_an_epoch() == (2 * order.lanes if runs_ahead else 0)
+    monkeypatch.setattr(streaming, "LEASE_S", -1)
+    held_after_an_epoch()
+    assert len(leased) > 2 * len(set(leased))

@@ -1,5 +1,6 @@
 """Fetches the blocks that a rank's next batches need, and lets go of those that it is done with."""
 
+import time
 import warnings
 from collections import Counter, deque
 from collections.abc import Callable, Generator, Iterator
@@ -11,7 +12,7 @@ from typing import TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from lightning_fastload.cache.blocks import MOST_BYTES_IN_MEMORY
+from lightning_fastload.cache.blocks import LEASE_S, MOST_BYTES_IN_MEMORY
 from lightning_fastload.core.errors import BadFileError, ConfigError, FastloadWarning
 from lightning_fastload.core.orders import Ids
 from lightning_fastload.core.plan import PlannedBatch
@@ -26,6 +27,7 @@ _CONCURRENT_FETCHES = 8
 _MOST_BYTES_AHEAD = 256 << 20
 _MOST_BATCHES_AHEAD = 256
 _USABLE_SHARE = 0.8
+_WINDOWS_BEFORE_EPOCH = 2.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -129,17 +131,20 @@ class _Window(Iterator[PlannedBatch]):
         )
         budget = members.cache.budget
         self._room = min(_USABLE_SHARE * budget / local_ranks, stream.window_bytes + _MOST_BYTES_AHEAD)
+        self._room_before_epoch = min(self._room, _WINDOWS_BEFORE_EPOCH * stream.window_bytes)
         self._drops = stream.spread.nbytes() > budget
         self._pool = ThreadPoolExecutor(_CONCURRENT_FETCHES, "fastload-fetch")
         self._fetches: dict[int, Future[None]] = {}
         self._uses = Counter[int]()
-        self._held_bytes = 0
+        self._held_bytes, self._runs_ahead, self._leased_at = 0, False, time.monotonic()
         self._next = next(self._batches, None)
         self._epoch = None if self._next is None else self._next[0].epoch
         self._ahead: deque[tuple[PlannedBatch, list[int]]] = deque()
         self._running: deque[tuple[PlannedBatch, list[int]]] = deque()
 
     def __next__(self) -> PlannedBatch:
+        self._runs_ahead |= bool(self._running)
+        self._renew_leases()
         self._look_ahead(at_least=1)
         if not self._ahead:
             raise StopIteration
@@ -172,12 +177,23 @@ class _Window(Iterator[PlannedBatch]):
             planned, blocks = self._next
             new = [block for block in blocks if block not in self._fetches]
             nbytes = int(self._members.blocks.sizes[new].sum())
-            # The next epoch may never come.
-            may_wait = len(self._ahead) >= at_least
-            if may_wait and (self._held_bytes + nbytes > self._room or planned.epoch != self._epoch):
+            if len(self._ahead) >= at_least and self._held_bytes + nbytes > self._room_for(planned.epoch):
                 return
             self._fetches.update((block, self._pool.submit(self._members.lease, block)) for block in new)
             self._uses.update(blocks)
             self._held_bytes += nbytes
             self._ahead.append(self._next)
             self._next = next(self._batches, None)
+
+    def _room_for(self, epoch: int) -> float:
+        """The next epoch may never come. It gets a little where workers will begin it early, lest they run dry."""
+        if epoch == self._epoch:
+            return self._room
+        return self._room_before_epoch if self._runs_ahead else -1
+
+    def _renew_leases(self) -> None:
+        """They are short, so that a killed run soon frees its part of the cache."""
+        if time.monotonic() > self._leased_at + LEASE_S / 5:
+            self._leased_at = time.monotonic()
+            for block in [block for block, fetch in self._fetches.items() if fetch.done()]:
+                self._fetches[block] = self._pool.submit(self._members.lease, block)
