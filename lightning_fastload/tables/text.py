@@ -19,6 +19,8 @@ PIECE_BYTES = 8 << 20
 PADDING = " \t\r\n\v\f\u00a0\u2007\u2009\u200b\u202f\u3000\ufeff"
 
 _WORKBOOK_MAGICS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+# 7-Zip, RAR, xz and Zstandard.
+_ARCHIVE_MAGICS = (b"7z\xbc\xaf", b"Rar!\x1a", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd")
 
 
 def table_suffix(path: str) -> str:
@@ -29,6 +31,10 @@ def as_utf8(data: bytes, path: str, first_line: int = 1) -> bytes:
     """`data` in UTF-8 without a byte-order mark, with every line ending in a line feed alone."""
     if first_line == 1 and data.startswith(_WORKBOOK_MAGICS):
         raise DataError(f"{path} is a workbook or a zip archive. Save the table as CSV, or unpack it.")
+    if first_line == 1 and data.startswith(_ARCHIVE_MAGICS):
+        raise DataError(f"{path} is packed in a format that is not read. Unpack it.")
+    if first_line == 1 and table_suffix(path) == ".arrow":
+        raise DataError(f"{path} is an Arrow file. Pass datasets.Dataset.from_file(...) or load_from_disk(...).")
     # This tells UTF-8, UTF-16 and UTF-32 apart, in any text.
     encoding = json.detect_encoding(data) if first_line == 1 else "utf-8"
     try:

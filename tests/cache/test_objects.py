@@ -11,8 +11,6 @@ def test_processes_together_keep_the_cache_within_its_budget(root, monkeypatch):
     monkeypatch.setenv("FASTLOAD_REMOTE_CACHE_GB", "0.0002")
     code = """
 import sys
-from lightning_fastload.cache.blocks import BlockCache
-from lightning_fastload.cache.folder import CacheFolder
 from lightning_fastload.cache.objects import ObjectCache
 for number in range(100):
     ObjectCache.from_environment().put((sys.argv[1], number), bytes(8000))

@@ -11,7 +11,7 @@ from lightning_fastload.core.errors import BadFileError, ConfigError, DataError,
 from lightning_fastload.sources.containers import parquet, streaming
 from lightning_fastload.sources.containers.members import Members
 from lightning_fastload.sources.formats.hugging_face import parquet_index
-from tests.sources.helpers import catalog_of, fields_of, no_warnings, parquet_bytes, picture, put, samples
+from tests.sources.helpers import catalog_of, fields_of, no_warnings, parquet_bytes, picture, put, samples, shard_bytes
 
 pytestmark = no_warnings
 
@@ -154,6 +154,19 @@ def test_splits_and_configurations_by_name(tmp_path):
     assert samples(catalog_of(tmp_path / "all.parquet"), "test") == [("a", -1)]
 
 
+@pytest.mark.parametrize(
+    ("suffix", "content"), [("parquet", parquet_bytes("a")), ("tar", shard_bytes(a=0))], ids=["parquet", "tar"]
+)
+def test_an_unfinished_download_is_named(tmp_path, suffix, content):
+    put(tmp_path, {f"data/train-0000{n}-of-00003.{suffix}": content for n in (0, 2)})
+    with pytest.warns(FastloadWarning, match=r"only 2 of the 3 files train-\*-of-00003"):
+        catalog_of(tmp_path)
+    assert len(samples(catalog_of(tmp_path / f"data/*.{suffix}"))) == 2
+    put(tmp_path, {f"data/train-00001-of-00003.{suffix}": "version https://git-lfs.github.com/spec/v1\nsize 9\n"})
+    with pytest.raises(DataError, match=r"train-00001-.* pointer of Git LFS"):
+        catalog_of(tmp_path)
+
+
 def test_unknown_labels_twin_names_and_unused_columns(tmp_path):
     files = {"train.parquet": [1, 2], "test.parquet": [-1, -1]}
     cranes = {"label": {"_type": "ClassLabel", "names": ["a", "crane", "crane"]}}
@@ -208,6 +221,8 @@ def test_dataset_objects(datasets, tmp_path):
         catalog_of(held.with_transform(dict))
     with pytest.raises(DataError, match="load_from_disk"):
         catalog_of(tmp_path)
+    with pytest.raises(DataError, match="from_file"):
+        catalog_of(next(tmp_path.glob("*/*.arrow")))
 
 
 ROWS = [

@@ -73,6 +73,9 @@ def test_numbered_lists(tmp_path):
         ("c.txt", "hot dog 0\ncat 1\n", 0),
         ("c.csv", 'id,name\n0,"hot dog"\n1,cat\n', 0),
         ("c.csv", "1;hot dog;\n2;cat;\n".encode("utf-16"), 1),
+        ("c.csv", "sep=;\nOur classes\n\nName;Remarks;Class ID\ncat;;2.0\nhot dog;a, b;1.0\n", 1),
+        ("c.csv", "name\nhot dog\ncat\n", 0),
+        ("c.csv", "hot dog\ncat\n", 0),
         ("c.json", '["hot dog", "cat"]', 0),
         ("c.json", '{"cat": "1", "hot dog": "0"}', 0),
     ],
@@ -89,6 +92,8 @@ def test_class_files_with_codes_or_faults(tmp_path):
     root = make_files(tmp_path / "set", "n01/1.jpg", "n02/1.jpg")
     catalog = catalog_of(root, classes=str(put(tmp_path, {"c.txt": "n02 tench, Tinca\nn01 crane\n"}) / "c.txt"))
     assert (catalog.classes[0], catalog.splits["train"].targets.tolist()) == ("n02 tench, Tinca", [1, 0])
+    keras = put(tmp_path, {"c.json": '{"0": ["n02", "tench"], "1": ["n01", "crane"]}'}) / "c.json"
+    assert samples(catalog_of(root, classes=keras)) == [("n01/1.jpg", 1), ("n02/1.jpg", 0)]
     for text, message in (
         ("a\nb\na\n", "'a' more than once"),
         ("0 a\n0 b\n", "number 0 to several"),

@@ -99,7 +99,12 @@ def test_version_2_with_its_blocks_needs_no_download(cache, s3, monkeypatch):
         assert (catalog.classes, samples(catalog)) == (["cat", "dog"], [("one", 0), ("two", 1)])
         assert fields_of(catalog) == ({} if name == "a.zip" else {"txt": ["a", "b"]})
         found[name] = catalog.splits["train"].fingerprint
-    assert found == FOUND
+    assert found == {
+        "a.tar": "64bcf81737cb",
+        "a.zip": "aeca0732c348",
+        "a.zip/m.csv": "aeca0732c348",
+        "a.parquet": "d18365cc8677",
+    }
     # Parquet's footer names its columns, and is read at each start.
     assert {request.rpartition("/")[2] for request in s3.downloads()} <= {"a.parquet"}
     assert sorted(path.name for path in cache.rglob("*") if path.is_file() and path.stat().st_size) == sorted(

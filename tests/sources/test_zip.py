@@ -17,6 +17,8 @@ LAYOUTS = {
     "classes": {"b/1.jpg": "1", "a/1.jpg": "2", "__MACOSX/a/._1.jpg": "", "a/.DS_Store": "", "README.md": ""},
     "flat": {"2.jpg": "2", "1.jpg": "1"},
     "metadata": {"1.jpg": "1", "2.jpg": "2", "metadata.csv": "file_name,label\n2.jpg,x\n1.jpg,y\n"},
+    "numbered lists": {"images/x/1.jpg": "1", "images/y/2.jpg": "2", "images.txt": "1 x/1.jpg\n2 y/2.jpg\n"}
+    | {"classes.txt": "1 a\n2 b\n", "image_class_labels.txt": "1 2\n2 1\n", "train_test_split.txt": "1 1\n2 0\n"},
     "shards": {"train-0.tar": shard_bytes(a=0, b=1), "val-0.tar": shard_bytes(c=1)},
     "parquet": {"data/train-0.parquet": parquet_bytes(["a" * 70_000, "b"], {"label": [1, 0]}, compression="none")},
 }

@@ -129,6 +129,7 @@ def test_numbers_follow_the_columns_own_convention(read, cells, numbers):
         (b"n,x\n\xc3\xa9,1\n\xe9,2\n", "line 3: .* is not utf-8"),
         (b"n,x\n1,2\n" + b"3,4\n" * 20 + b"\0", "line 23: a zero byte"),
         (b"PK\x03\x04", "workbook"),
+        (b"7z\xbc\xaf\x27\x1c", "Unpack it"),
         (b"PAR1 nothing PAR1", "not a readable Parquet file"),
         (gzip.compress(b"n,x\n1,2\n", mtime=0)[:-6], "damaged gzip"),
     ],

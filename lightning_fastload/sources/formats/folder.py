@@ -20,7 +20,7 @@ from lightning_fastload.sources.files import Files
 from lightning_fastload.sources.formats import left_out
 from lightning_fastload.sources.formats.base import Source, SourceFormat
 from lightning_fastload.sources.formats.hugging_face.parquet import read_parquet
-from lightning_fastload.sources.formats.hugging_face.splits import hub_split
+from lightning_fastload.sources.formats.hugging_face.splits import hub_split, warn_of_missing_files
 from lightning_fastload.sources.formats.numbered_lists import has_numbered_lists, read_numbered_lists
 from lightning_fastload.sources.formats.shards import SHARD_SUFFIX, open_shards
 from lightning_fastload.sources.formats.videos.frame_folders import as_frame_folders
@@ -65,6 +65,8 @@ def _without_wrappers(source: Source) -> str:
             break
         is_named_alike = Path(storage.path).stem == name or any(storage.find(join(inner, n)) for n in METADATA_NAMES)
         if name in (source.classes or ()) or (split_named(name) and source.split is None):
+            break
+        if has_numbered_lists(source, root):
             break
         if not (is_named_alike or split_named(name) or storage.subfolders(inner)):
             break
@@ -113,9 +115,11 @@ def _open(source: Source, root: str, split: str | None, parent: str | None) -> d
     # A few pictures beside many shards are previews; an archive beside many pictures is what they were unpacked from.
     if (count := len(listing.names)) <= _MOST_PREVIEWS:
         if len(shards := list_files(storage, root, [SHARD_SUFFIX]).names) > count:
+            warn_of_missing_files(root, shards)
             return open_shards(source, storage, [join(root, name) for name in shards], split)
         tables = _parquet_files(storage, root)
         if tables and (not count or len(tables) > count or any("-of-" in path for path in tables)):
+            warn_of_missing_files(root, tables)
             inner = Source(root, source.suffixes, split, source.classes, source.fields, options)
             return read_parquet(inner, storage, tables)
     if not count and wants_videos(source.suffixes) and (extracted := as_frame_folders(listing)):

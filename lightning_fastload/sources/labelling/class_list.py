@@ -16,6 +16,8 @@ Classes = Sequence[str] | str | os.PathLike[str]
 _NUMBER_FIRST = re.compile(r'"?([0-9]{1,9})"?(?:\s*[,;:|\t]\s*|[.)]?\s+)(.+)')
 _NUMBER_LAST = re.compile(r'(.+?)(?:\s*[,;:|\t]\s*|\s+)"?([0-9]{1,9})"?')
 _HEADER = re.compile(r"(?i)(\W*(class|label|category)?[ _]?(id|index|idx|number|name|class|label)s?\W*){2}")
+_NAME_COLUMNS = ("name", "class_name", "label_name", "category_name", "class", "category", "label")
+_NUMBER_COLUMNS = ("id", "class_id", "label_id", "category_id", "index", "class_index", "idx", "number", "label")
 
 
 class ClassList(list[str]):
@@ -45,7 +47,10 @@ def read_classes(path: str) -> ClassList:
         text = as_utf8(table_bytes(path), path).decode()
     except DataError as error:
         raise ConfigError(f"classes must be a list of names, or a file with one on each line. {error}") from error
-    lines = _json_lines(text, path) if table_suffix(path) == ".json" else text.split("\n")
+    suffix = table_suffix(path)
+    lines = _json_lines(text, path) if suffix == ".json" else text.split("\n")
+    if suffix in (".csv", ".tsv"):
+        lines = _table_lines(text, path) or lines
     lines = [line for each in lines if (line := each.strip(PADDING + ",;")) and not line.startswith("# ")]
     numbered = _numbered(lines[1:] if lines and _HEADER.fullmatch(lines[0]) else lines, path)
     names = ClassList(map(_unquoted, lines if numbered is None else numbered.values()))
@@ -75,6 +80,23 @@ def _numbered(lines: list[str], path: str) -> dict[int, str] | None:
     return None
 
 
+def _table_lines(text: str, path: str) -> list[str] | None:
+    """None unless a header tells which column has the names."""
+    from lightning_fastload.tables.parse import parse_table  # pandas is slow to import.
+
+    try:
+        table = parse_table(text.encode(), path, expected=(*_NAME_COLUMNS, *_NUMBER_COLUMNS), header=True)
+    except DataError:
+        return None  # Lines such as "0,tench, Tinca tinca" are no table.
+    name, number = table.find(*_NAME_COLUMNS), table.find(*_NUMBER_COLUMNS)
+    if name is None or (number in (None, name) and len(table.names) > 1):
+        return None
+    if number is None or number == name:
+        return table.values(name)
+    pairs = zip(table.values(number), table.values(name), strict=True)
+    return [f"{key.removesuffix('.0')} {each}" for key, each in pairs]
+
+
 def _json_lines(text: str, path: str) -> list[str]:
     """From a list of names, or a mapping between names and numbers."""
     try:
@@ -83,6 +105,8 @@ def _json_lines(text: str, path: str) -> list[str]:
         raise DataError(f"{path} is not valid JSON: {error}.") from error
     if isinstance(value, list) and all(isinstance(name, str) for name in value):
         return [f"{number}\t{name}" for number, name in enumerate(value)]
+    if isinstance(value, dict) and all(isinstance(each, list) for each in value.values()):
+        value = {key: " ".join(map(str, each)) for key, each in value.items()}  # Keras's {"0": ["n01440764", "tench"]}.
     if isinstance(value, dict) and all(isinstance(each, str | int) for each in value.values()):
         by_number = all(map(str.isdigit, value))
         return [f"{key}\t{each}" if by_number else f"{each}\t{key}" for key, each in value.items()]

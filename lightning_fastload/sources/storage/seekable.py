@@ -6,6 +6,8 @@ from lightning_fastload.core.errors import DataError
 from lightning_fastload.sources.storage.base import LARGEST_FILE_BYTES, Stat, Storage
 
 _FAR_BYTES = 1 << 20
+_LFS_POINTER = b"version https://git-lfs"
+_LONGEST_POINTER = 200
 
 
 class Seekable(io.RawIOBase):
@@ -20,6 +22,9 @@ class Seekable(io.RawIOBase):
         self.path, self.size = path, status.size
         self._storage, self._pin, self._reads_ahead = storage, status.pin, reads_ahead
         self._position, self._start, self._data = 0, 0, b""
+        if self.size <= _LONGEST_POINTER and self.read(self.size).startswith(_LFS_POINTER):
+            raise DataError(f"{path} is only a pointer of Git LFS. Run `git lfs pull` in its repository.")
+        self._position = 0
 
     def readable(self) -> bool:
         return True

@@ -2,13 +2,15 @@
 
 import re
 import warnings
+from collections import Counter
+from collections.abc import Iterable
 
 from lightning_fastload.core.errors import DataError, FastloadWarning
 from lightning_fastload.core.splits import any_split_named, split_named
 from lightning_fastload.sources.storage import shared_folder
 
 _SPELLINGS = {"dev": "val", "eval": "test", "evaluation": "test"}
-_NUMBERED = re.compile(r"(.+)-[0-9]{5}-of-[0-9]{5}[^/]*")
+_NUMBERED = re.compile(r"(.+)-[0-9]{5}-of-([0-9]{5})[^/]*")
 _DEFAULT_FOLDERS = ("", "data", "default")
 
 
@@ -40,6 +42,15 @@ def by_split_names(paths: list[str], wanted: str | None) -> dict[str, list[str]]
     if not found:
         raise DataError(f"{shared} has the splits {list(groups)}. Pass a mapping from our splits to their files.")
     return {wanted: found[wanted]} if wanted in found else found
+
+
+def warn_of_missing_files(root: str, paths: Iterable[str]) -> None:
+    """Names such as train-00002-of-00005 show a download that broke off."""
+    counts = Counter(match.groups() for match in map(_NUMBERED.fullmatch, paths) if match)
+    for (stem, total), count in counts.items():
+        if count < int(total):
+            message = f"{root} has only {count:,} of the {int(total):,} files {stem.rpartition('/')[2]}-*-of-{total}."
+            warnings.warn(f"{message} If that is meant, pass them as a pattern.", FastloadWarning, stacklevel=2)
 
 
 def _describe(path: str) -> tuple[str, str]:
