@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from lightning_fastload.core.errors import FastloadError, FastloadWarning
     from lightning_fastload.dataset.datamodule import DatasetDataModule
+    from lightning_fastload.dense.batch import DetectionBatch, SegmentationBatch
+    from lightning_fastload.dense.datamodule import DetectionDataModule, SegmentationDataModule
     from lightning_fastload.graph.arrays import Graph
     from lightning_fastload.graph.batch import GraphBatch, LinkBatch, PygBatch
     from lightning_fastload.graph.datamodule import GraphDataModule
@@ -29,6 +31,8 @@ if TYPE_CHECKING:
 _MODULES = {
     "Backend": "runtime.backend",
     "DatasetDataModule": "dataset.datamodule",
+    "DetectionBatch": "dense.batch",
+    "DetectionDataModule": "dense.datamodule",
     "DeviceOverlap": "monitor.callbacks",
     "EmbeddingWriter": "runtime.lightning.embeddings",
     "FastloadError": "core.errors",
@@ -47,6 +51,8 @@ _MODULES = {
     "Manifest": "sources.manifest",
     "PredictionWriter": "runtime.lightning.predictions",
     "PygBatch": "graph.batch",
+    "SegmentationBatch": "dense.batch",
+    "SegmentationDataModule": "dense.datamodule",
     "VideoBatch": "video.batch",
     "VideoDataModule": "video.datamodule",
     "import_dgl": "graph.dgl_import",
@@ -56,6 +62,8 @@ _MODULES = {
 __all__ = [
     "Backend",
     "DatasetDataModule",
+    "DetectionBatch",
+    "DetectionDataModule",
     "DeviceOverlap",
     "EmbeddingWriter",
     "FastloadError",
@@ -74,6 +82,8 @@ __all__ = [
     "Manifest",
     "PredictionWriter",
     "PygBatch",
+    "SegmentationBatch",
+    "SegmentationDataModule",
     "VideoBatch",
     "VideoDataModule",
     "import_dgl",

@@ -1,5 +1,5 @@
-"""`fastload check`: read all of a dataset. For images or videos, report classes, sizes and bad files; for a graph, its
-types, degrees and splits, and what leaks between those.
+"""`fastload check`: read all of a dataset. For images or videos, report classes, sizes and bad files; for masks or
+boxes, also the pixels or objects of each class; for a graph, its types, degrees and splits, and what leaks between those.
 """
 
 import argparse
@@ -9,7 +9,8 @@ from typing import Any
 import yaml
 
 from lightning_fastload.core import registry
-from lightning_fastload.core.kind import TextTable
+from lightning_fastload.core.errors import FastloadError
+from lightning_fastload.core.kind import Kind, TextTable
 from lightning_fastload.runtime.host import limits
 
 
@@ -18,7 +19,7 @@ def main(command: str, arguments: list[str]) -> int:
     parser = argparse.ArgumentParser(
         prog=f"fastload {command}",
         description=__doc__,
-        epilog="For a graph, --data.NAME=VALUE sets the DataModule's arguments. Exits with 1 if a file is bad, or if a "
+        epilog="For a graph, masks or boxes, --data.NAME=VALUE sets the DataModule's arguments. Exits with 1 if a file is bad, or if a "
         "graph's splits overlap.",
     )
     parser.add_argument("path", metavar="PATH", help="a folder, a manifest or tar shards, local or by URL; or a graph")
@@ -32,12 +33,16 @@ def main(command: str, arguments: list[str]) -> int:
         parser.error("write each of the DataModule's arguments as --data.NAME=VALUE, with the value in YAML")
     checks: dict[str, Any] = {name: kind.check for name, kind in kinds.items()}
     if options:
-        takers = [name for name, check in checks.items() if "options" in inspect.signature(check).parameters]
+        takers = {
+            name: kinds[name] for name, check in checks.items() if "options" in inspect.signature(check).parameters
+        }
         if flags.kind not in (None, *takers):
             parser.error(f"--data.NAME=VALUE applies only to: {', '.join(takers)}")
-        tables, files, bad = checks[flags.kind or takers[0]](flags.path, flags.workers, options=options)
+        # A graph may be recognised only with its options.
+        check: Any = checks[flags.kind] if flags.kind else _recognised(flags.path, takers, checks["graph"])
+        tables, files, bad = check(flags.path, flags.workers, options=options)
     else:
-        check: Any = checks[flags.kind] if flags.kind else registry.recognise(flags.path, kinds)[0].check
+        check = checks[flags.kind] if flags.kind else registry.recognise(flags.path, kinds)[0].check
         tables, files, bad = check(flags.path, flags.workers)
     for table in tables:
         print(f"{_as_text(table)}\n")
@@ -45,6 +50,13 @@ def main(command: str, arguments: list[str]) -> int:
     for error in bad:
         print(_printable(f"  {error.path}: {error.reason}"))
     return 1 if bad else 0
+
+
+def _recognised(path: str, kinds: dict[str, Kind], otherwise: Any) -> Any:
+    try:
+        return registry.recognise(path, kinds)[0].check
+    except FastloadError:
+        return otherwise
 
 
 def _as_text(rows: TextTable) -> str:

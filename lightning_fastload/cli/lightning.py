@@ -12,7 +12,7 @@ from lightning_fastload.cli.configs import plain_errors, with_readable_configs
 from lightning_fastload.core.splits import split_named
 from lightning_fastload.sources.storage.signed import unsigned
 
-_FROM_DATA_TO_MODEL = ("num_classes", "num_features", "num_nodes", "graph_types", "target_kind")
+_FROM_DATA_TO_MODEL = ("num_classes", "num_features", "num_nodes", "graph_types", "target_kind", "ignore_index")
 
 
 class FastloadCLI(LightningCLI):

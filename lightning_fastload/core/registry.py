@@ -13,9 +13,15 @@ from lightning_fastload.core.errors import BackendUnavailableError, ConfigError,
 from lightning_fastload.core.kind import Kind
 
 # A path is offered to the last first, so a kind that is a special case of another comes after it.
-KINDS = Entries(
-    "kinds", "Kind", {name: f"lightning_fastload.{name}.kind:KIND" for name in ("image", "video", "graph", "dataset")}
-)
+_BUILT_IN = {
+    "image": "image.kind:KIND",
+    "segmentation": "dense.kind:SEGMENTATION",
+    "detection": "dense.kind:DETECTION",
+    "video": "video.kind:KIND",
+    "graph": "graph.kind:KIND",
+    "dataset": "dataset.kind:KIND",
+}
+KINDS = Entries("kinds", "Kind", {name: f"lightning_fastload.{target}" for name, target in _BUILT_IN.items()})
 
 
 def load_kind(name: str) -> Kind:

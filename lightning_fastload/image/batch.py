@@ -13,6 +13,8 @@ class ImageBatch(Batch):
     """Unpacks and indexes as `images, targets`."""
 
     unpacks_as: ClassVar[tuple[str, ...]] = ("images", "targets")
+    per_view: ClassVar[tuple[str, ...]] = ("images",)
+    """The members that are lists, with an entry for each view, if the recipe is a list."""
 
     images: Any
     """(N, 3, H, W), or a list with one such tensor per view; with `transform=`, its results collated."""

@@ -1,21 +1,30 @@
 """A split's images as its files hold them."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from lightning_fastload.core.errors import BadFileError
 from lightning_fastload.image.decoding.encoded import EncodedImage
 from lightning_fastload.image.decoding.tones import Tones
 from lightning_fastload.runtime.job import Job
 from lightning_fastload.sources.files import Files
+from lightning_fastload.vision.geometry import Size
 
 
 class Originals:
+    """Where a sample's annotation has a `declared_size` that fits only one way round, that overrules `exif`."""
+
     are_cropped = False
     """Whether the images are evaluation's crops already."""
 
-    def __init__(self, files: Files, exif: bool = True, tones: Tones | None = None) -> None:
+    def __init__(
+        self,
+        files: Files,
+        exif: bool = True,
+        tones: Tones | None = None,
+        declared_size: Callable[[int], Size | None] | None = None,
+    ) -> None:
         self.files = files
-        self._exif = exif
+        self._exif, self._declared_size = exif, declared_size
         self.tones = Tones() if tones is None else Tones(tones.value_range, tones.background)
 
     @property
@@ -33,6 +42,16 @@ class Originals:
 
     def _inspect(self, sample_id: int, data: bytes) -> EncodedImage | BadFileError:
         try:
-            return EncodedImage.inspect(self.files.path(sample_id), data, self._exif, self.tones)
+            exif = self._exif or self._declared_size is not None
+            return self._as_annotated(
+                sample_id, EncodedImage.inspect(self.files.path(sample_id), data, exif, self.tones)
+            )
         except BadFileError as error:
             return error
+
+    def _as_annotated(self, sample_id: int, image: EncodedImage) -> EncodedImage:
+        if image.orientation == 1 or self._declared_size is None:
+            return image
+        declared = None if image.size == image.stored_size else self._declared_size(sample_id)
+        turns = declared == image.size if declared in (image.size, image.stored_size) else self._exif
+        return image if turns else image._replace(orientation=1)

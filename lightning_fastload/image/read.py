@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import numpy as np
+
 from lightning_fastload.core.errors import BadFileError
 from lightning_fastload.core.keys import Keys
 from lightning_fastload.image.decoding.encoded import EncodedImage
@@ -11,6 +13,7 @@ from lightning_fastload.image.task import ImageTask
 from lightning_fastload.runtime.job import Job
 from lightning_fastload.vision.geometry import Geometry
 from lightning_fastload.vision.rows import Rows
+from lightning_fastload.vision.steps.framing import Boxes
 from lightning_fastload.vision.steps.sequence import Cue
 
 _GROUP_BYTES = 32 << 20
@@ -25,15 +28,21 @@ def stored_geometries(image: EncodedImage, cues: list[Cue]) -> list[Geometry]:
     return [cue.geometry.as_stored(image.orientation, image.stored_size) for cue in cues]
 
 
+def _boxes_of(image: EncodedImage | BadFileError) -> Boxes:
+    return np.zeros((0, 4)) if isinstance(image, BadFileError) else image.annotation.boxes
+
+
 class ImageProducer:
     """The base of the producers that image backends run in their workers."""
 
     caches_crops = False
     """Whether evaluation goes through the cache, whose crops are exactly those of the tuned kernels."""
+    stays_on_host = False
+    """Whether the batch is known not to go to a device."""
 
     def __init__(self, task: ImageTask) -> None:
         self.task, self.user_objects = task, task.user_objects
-        self.images = Originals(task.split.files, task.exif, task.tones)
+        self.images = Originals(task.split.files, task.exif, task.tones, task.declared_size)
         if task.cache is not None and (task.training or (self.caches_crops and task.has_fixed_crops)):
             from lightning_fastload.image.cache.reader import CachedImages  # It needs POSIX file locks.
 
@@ -47,6 +56,8 @@ class ImageProducer:
         job, ids, keys = rows.job, rows.planned.ids.tolist(), rows.planned.keys
         planned = self._fetch(ids, keys, job)
         at_hand: list[_Fetched] = []
+        if self.task.annotator is not None:
+            rows.collector = self.task.annotator.collector(self.task, rows, self.stays_on_host)
 
         def load(file: int) -> str:
             fetched = at_hand.pop() if at_hand else next(self._fetch([file], keys[position:], job))
@@ -54,6 +65,8 @@ class ImageProducer:
             job.working_on(file)
             if isinstance(fetched, BadFileError):
                 raise fetched
+            if rows.collector is not None:
+                rows.collector.add(len(rows.info), fetched[0].annotation, fetched[1])
             render(len(rows.info), *fetched)
             return fetched[0].path
 
@@ -66,8 +79,8 @@ class ImageProducer:
     def _fetch(self, ids: list[int], keys: Keys, job: Job) -> Iterator[_Fetched]:
         """Works in groups: large enough to draw for at once, small enough to hold in memory."""
         group: list[EncodedImage | BadFileError] = []
-        held = 0
-        for fetched, image in enumerate(self.images.fetch(ids, job), 1):
+        held, images, annotator = 0, self.images.fetch(ids, job), self.task.annotator
+        for fetched, image in enumerate(images if annotator is None else annotator.annotated(ids, images), 1):
             group.append(image)
             if isinstance(image, EncodedImage):
                 held += len(image.data) if image.pixels is None else image.pixels.nbytes
@@ -81,7 +94,8 @@ class ImageProducer:
         if self.images.are_cropped:
             views = [[Cue.whole(self.task.views[0].head_size or sizes[0])] * len(images)]
         else:
-            views = [steps.cues(keys, sizes) for steps in self.task.views]
+            boxes = None if self.task.annotator is None else list(map(_boxes_of, images))
+            views = [steps.cues(keys, sizes, boxes) for steps in self.task.views]
         for image, *cues in zip(images, *views, strict=True):
             if isinstance(image, BadFileError):
                 yield image

@@ -47,11 +47,13 @@ class _Timer(ImageProducer):
         self._since = thread_time()
 
         def render(row: int, image: EncodedImage, cues: list[Cue]) -> None:
-            self._lap("read")
+            self._lap("read" if rows.collector is None else "read, and move the masks or boxes")
             geometries = stored_geometries(image, cues)
             windows = decode_windows(image, geometries)
             self._lap("decode")
-            for steps, canvas, geometry, window in zip(views, canvases, geometries, windows, strict=True):
+            for view, (steps, canvas, geometry, window) in enumerate(
+                zip(views, canvases, geometries, windows, strict=True)
+            ):
                 pixels = framed(*window, geometry, steps.first.padding)
                 self._lap(_name(steps.first) or "decode")
                 pixels = self._edit(pixels, steps, planned.keys[row : row + 1] ^ np.uint64(steps.salt))
@@ -60,8 +62,9 @@ class _Timer(ImageProducer):
                     self._lap("normalise and store")
                     continue
                 value = in_form(pixels, steps.foreign.form)
+                collector = rows.collector
                 for transform, name in zip(steps.foreign.transforms, steps.foreign.names, strict=True):
-                    value = transform(value)
+                    value = transform(value) if collector is None else collector.through(view, row, [transform], value)
                     self._lap(name)
 
         self.read(rows, render)

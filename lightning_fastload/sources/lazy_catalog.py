@@ -28,6 +28,7 @@ class LazyCatalog:
     """Is told how many seconds indexing took."""
     val_groups: str | None = None
     fields: Sequence[str] = ()
+    opener: Callable[..., Catalog] = open_catalog
     _frozen_at: float | None = None
     _readings: dict[tuple[Split, Reading], tuple[Split, ShardOrder | None]] = field(default_factory=dict)
 
@@ -89,7 +90,7 @@ class LazyCatalog:
 
     def _open(self, source: Any, classes: Classes | None, val_split: float | None) -> Catalog:
         started = perf_counter()
-        catalog = open_catalog(
+        catalog = self.opener(
             source,
             suffixes=self.suffixes,
             classes=classes,

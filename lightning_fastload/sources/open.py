@@ -60,13 +60,11 @@ def open_catalog(
     if val_split is not None:
         val_split = check_number("val_split", val_split, 0, 1, exclusive=True)
     check_val_groups(val_groups, val_split)
-    source = _revived(source)
+    source = revived(source)
     found: dict[str, Part] = {}
-    for split, one in by_split(source).items() if _is_mapping(source) else [(None, source)]:
+    for split, one in by_split(source).items() if is_mapping(source) else [(None, source)]:
         groups = [val_groups] if val_groups not in (None, BY_FOLDER, *wanted) and split in (None, "train") else []
-        read = _read(
-            Source(_revived(one), suffixes, split and stage_of(split), given, (*wanted, *filter(None, groups)))
-        )
+        read = _read(Source(revived(one), suffixes, split and stage_of(split), given, (*wanted, *filter(None, groups))))
         found |= read if split is None else {split: read[stage_of(split)]}
     parts = {split: found.pop(split) for split in in_order(found)}
     if val_split and "val" in parts:
@@ -75,7 +73,7 @@ def open_catalog(
     targets, names, kind = assign_targets(parts, given)
     # One picture without a label is there to be predicted on, under the settings of the training run.
     if val_split and "train" in parts and targets["train"][:2].tolist() != [UNLABELLED]:
-        held = _held_out(parts["train"], targets["train"], kind, val_split, val_groups)
+        held = held_out(parts["train"], targets["train"], kind, val_split, val_groups)
         parts["train"], parts["val"] = parts["train"].select(~held), parts["train"].select(held)
         targets["train"], targets["val"] = targets["train"][~held], targets["train"][held]
     return Catalog({split: _split(parts[split], targets[split], wanted) for split in in_order(parts)}, names, kind)
@@ -88,7 +86,7 @@ def check_val_groups(val_groups: str | None, val_split: float | None) -> None:
         raise ConfigError("val_groups has no effect without val_split.")
 
 
-def _held_out(train: Part, targets: np.ndarray, kind: str, share: float, groups: str | None) -> np.ndarray:
+def held_out(train: Part, targets: np.ndarray, kind: str, share: float, groups: str | None) -> np.ndarray:
     if groups is None:
         held = hold_out(train.hashes, targets, kind, share)
         warn_of_split_groups(train, targets, held)
@@ -100,16 +98,16 @@ def _held_out(train: Part, targets: np.ndarray, kind: str, share: float, groups:
     return held
 
 
-def _is_mapping(source: Any) -> bool:
+def is_mapping(source: Any) -> bool:
     return isinstance(source, Mapping) and not is_hub_dataset(source)
 
 
 def names_splits(source: Any) -> bool:
     """Whether `source` is a mapping from splits to sources."""
-    return isinstance(_revived(source), Mapping)
+    return isinstance(revived(source), Mapping)
 
 
-def _revived(source: Any) -> Any:
+def revived(source: Any) -> Any:
     """A `Manifest` that YAML gave as a mapping of its arguments."""
     if isinstance(source, Mapping) and str(source.get("class_path", "")).endswith("Manifest"):
         source = source.get("init_args", {})

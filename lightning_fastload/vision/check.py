@@ -28,7 +28,7 @@ def scan_source(
                 progress.update(len(planned))
                 findings.append(found)
     sizes = np.concatenate([each.sizes for each in findings])
-    tables = [_class_table(catalog), _size_table(sizes)] if len(sizes) else [_class_table(catalog)]
+    tables = [_class_table(catalog), size_table(sizes)] if len(sizes) else [_class_table(catalog)]
     return CheckResult(tables, total, [error for each in findings for error in each.bad]), findings
 
 
@@ -47,7 +47,7 @@ def _class_table(catalog: Catalog) -> TextTable:
     return [["class", *catalog.splits], *shown]
 
 
-def _size_table(sizes: np.ndarray) -> TextTable:
+def size_table(sizes: np.ndarray) -> TextTable:
     width, height, *frames = sizes.T
     columns = {"width": width, "height": height, "short side": np.minimum(width, height)}
     if frames:

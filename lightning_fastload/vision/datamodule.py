@@ -71,6 +71,8 @@ class VisionDataModule(SamplingDataModule):
     recipe_hint: ClassVar[str] = ""
     """For users who pass something else as the recipe."""
     has_clips: ClassVar[bool] = False
+    is_annotated: ClassVar[bool] = False
+    """Whether masks or boxes go through the recipe too."""
 
     def __init__(
         self,
@@ -161,10 +163,10 @@ class VisionDataModule(SamplingDataModule):
         """Read anew each time, so that a recipe may be changed between epochs."""
         recipe = checked_recipe("recipe", self.recipe, self.recipe_hint)
         if training:
-            return read_views(recipe, True, self.has_clips)
+            return read_views(recipe, True, self.has_clips, self.is_annotated)
         if self.eval_recipe is None:
-            return views_for_evaluation(recipe, self.has_clips)
-        return read_views(checked_recipe("eval_recipe", self.eval_recipe), False, self.has_clips)
+            return views_for_evaluation(recipe, self.has_clips, self.is_annotated)
+        return read_views(checked_recipe("eval_recipe", self.eval_recipe), False, self.has_clips, self.is_annotated)
 
     def views_of(self, split: str) -> Views:
         views = self.views(split == "train")
@@ -185,7 +187,7 @@ class VisionDataModule(SamplingDataModule):
         return (self.views(True),) if self.eval_recipe is None else (self.views(True), self.views(False))
 
     def _with_shape(self, steps: Steps, split: str) -> Steps:
-        if steps.shape is not None or steps.foreign is not None:
+        if steps.shape is not None or steps.foreign is not None or steps.ragged:
             return steps
         if not (sizes := self.some_sizes(split)):
             raise DataError(f"The recipe leaves the size to the samples, and none of the {split} split's is readable.")

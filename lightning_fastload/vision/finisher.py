@@ -27,6 +27,13 @@ def kernels_of(steps: Steps, device: torch.device) -> list[str]:
     return ["Triton" if is_covered else "torch" for is_covered in covered(steps)]
 
 
+def joined(parts: Sequence[Any]) -> Any:
+    """One view of a batch that was decoded in parts."""
+    if isinstance(parts[0], list):
+        return [sample for part in parts for sample in part]
+    return torch.cat(list(parts)) if len(parts) > 1 else parts[0]
+
+
 class Finisher:
     """Its methods add draws to an `Upload`, and return what to call once that is sent.
 
@@ -45,8 +52,14 @@ class Finisher:
 
             self._launches = launches
 
-    def cropping(self, upload: Upload, images: Sequence[Tensor], geometry: np.ndarray) -> Callable[[], Tensor]:
+    def cropping(self, upload: Upload, images: Sequence[Tensor], geometry: np.ndarray) -> Callable[[], Any]:
         """The first geometry, for (3, h, w) images of any sizes on the device."""
+        if self._steps.ragged:
+            crops = [self._cropping(upload, [image], geometry[[row]]) for row, image in enumerate(images)]
+            return lambda: [crop() for crop in crops]
+        return self._cropping(upload, images, geometry)
+
+    def _cropping(self, upload: Upload, images: Sequence[Tensor], geometry: np.ndarray) -> Callable[[], Tensor]:
         crop = partial(crop_batch, list(images), geometry, self._steps.first.padding)
         return crop if self._launches is None else self._launches.cropping(upload, *crop.args)
 
@@ -68,6 +81,14 @@ class Finisher:
                 calls.append(partial(self._in_torch, at, draws[at]))
             at += 1
         return lambda pixels: reduce(lambda pixels, call: call(pixels), calls, pixels)
+
+    def finishing_each(self, upload: Upload, own_draws: list[list[Any]], done: int, samples: int) -> Callable:
+        """For a ragged batch, whose samples come with their own draws unless they have had the head."""
+        calls = [
+            self.finishing(upload, [*draws, *[None] * len(self._steps)], done, 1)
+            for draws in own_draws or [[]] * samples
+        ]
+        return lambda images: [call(image) for call, image in zip(calls, images, strict=True)]
 
     def targets(self, targets: Tensor, draws: list[Any]) -> Tensor:
         """No backend touches targets, so they get all steps."""

@@ -1,6 +1,7 @@
 """A sheet of samples as the model gets them."""
 
 from collections.abc import Iterator, Sequence
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -24,9 +25,14 @@ class Card(NamedTuple):
     """A row of pictures, or for clips one per view."""
 
 
+@cache
 def font() -> ImageFont.FreeTypeFont:
     """Pillow's own has hardly more than ASCII."""
     return ImageFont.truetype(Path(matplotlib.get_data_path(), "fonts", "ttf", "DejaVuSans.ttf"), 13)
+
+
+def printable(text: str) -> str:
+    return "".join(each if each.isprintable() else " " for each in text[:500])
 
 
 def pictures_of(sample: object, steps: Steps) -> Iterator[Image.Image]:
@@ -44,7 +50,7 @@ def pictures_of(sample: object, steps: Steps) -> Iterator[Image.Image]:
 
 def label_of(target: np.ndarray, classes: Sequence[str], target_kind: str) -> str:
     if target.ndim == 0:
-        return classes[target] if target >= 0 else "(no label)"
+        return classes[int(target)] if target >= 0 else "(no label)"
     if target_kind == "regression":
         return ", ".join(f"{name} {value:.3g}" for name, value in zip(classes[:_MOST_NAMED], target, strict=False))
     named = [index for index in np.argsort(-target, kind="stable")[:_MOST_NAMED] if target[index] > 0]
@@ -66,8 +72,7 @@ def _drawn(card: Card) -> Image.Image:
     width = max(_NARROWEST, *(sum(picture.width + _GAP for picture in row) - _GAP for row in card.rows))
     heights = [max(picture.height for picture in row) + _GAP for row in card.rows]
     image, top = Image.new("RGB", (width, _CAPTION_HEIGHT + sum(heights)), "white"), _CAPTION_HEIGHT
-    caption = "".join(each if each.isprintable() else " " for each in card.caption[:500])
-    ImageDraw.Draw(image).text((0, 1), caption, "black", font())
+    ImageDraw.Draw(image).text((0, 1), printable(card.caption), "black", font())
     for row, height in zip(card.rows, heights, strict=True):
         left = 0
         for picture in row:

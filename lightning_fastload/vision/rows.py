@@ -1,15 +1,29 @@
 """Which file fills each row of a batch, also when files turn out to be bad."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
 
 from lightning_fastload.core.errors import BadFileError, DataError
 from lightning_fastload.core.plan import PlannedBatch
 from lightning_fastload.runtime.job import NO_SAMPLE, Job
 from lightning_fastload.vision.steps.mixing import Mixture
+from lightning_fastload.vision.steps.sequence import Cue
 from lightning_fastload.vision.task import VisionTask
 
 _MOST_SUBSTITUTES = 32
+
+
+class Collector(Protocol):
+    """Makes the targets of a batch whose annotations follow the pixels."""
+
+    def add(self, row: int, annotation: Any, cues: list[Cue]) -> None:
+        """Raises `BadFileError`. If the pixels then turn out bad, the row is added again."""
+
+    def through(self, view: int, row: int, transforms: Sequence[Callable[..., Any]], image: Any) -> Any:
+        """The image after the user's own transforms, which get its annotation too."""
+
+    def finish(self) -> None:
+        """Set `BatchInfo.targets`."""
 
 
 class BatchInfo:
@@ -20,6 +34,12 @@ class BatchInfo:
         """Per view, those of each step after its head. They go by row, where the head's go by position."""
         self.done = [steps.head for steps in task.views]
         """Per view, how many steps its pixels have had."""
+        self.own_draws: list[list[list[Any]]] = [[] for _ in task.views]
+        """Per ragged view and row, the draws of its head, where a backend leaves some of that to the finisher."""
+        self.targets: Any = None
+        """Arrays in lists and dicts, in place of the split's targets."""
+        self.notes: dict[str, Any] = {}
+        """What else the batch is made from, on the host."""
         self.ids: list[int] = []
         self.paths: list[str] = []
         self.columns: dict[str, list[Any]] = {}
@@ -43,6 +63,7 @@ class Rows:
     def __init__(self, task: VisionTask, planned: PlannedBatch, job: Job) -> None:
         self.info = BatchInfo(task, planned)
         self.planned, self.job = planned, job
+        self.collector: Collector | None = None
         self._task = task
 
     def fill(self, position: int, file: int, load: Callable[[int], str], rows: int = 1) -> None:
@@ -71,6 +92,9 @@ class Rows:
                 f"No {self._task.noun} of evaluation batch {self.planned.step} is readable, and a batch cannot be "
                 f"empty. Remove the bad files or raise eval_batch_size. {self.info.skipped[-1]}"
             )
+        if self.collector is not None:
+            self.collector.finish()
+            self.job.lap("collate")
         if len(self.info) < len(self.planned):
             keys = self.planned.keys[: len(self.info)]
             self.info.draws = [steps.draw(keys, self.planned.key) for steps in self._task.views]

@@ -47,7 +47,7 @@ class VisionTask:
     @property
     def has_long_heads(self) -> bool:
         """Whether a view needs more than its first geometry before its samples have one size."""
-        return any(steps.head > 1 for steps in self.views)
+        return any(steps.head > 1 and not steps.ragged for steps in self.views)
 
     @property
     def user_objects(self) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from lightning_fastload.core.orders import Ids
 from lightning_fastload.image.batch import ImageBatch
 from lightning_fastload.image.task import ImageTask
 from lightning_fastload.runtime.settings import Settings
-from lightning_fastload.vision.backends.base import VisionBackend
+from lightning_fastload.vision.backends.base import Payload, VisionBackend
 
 
 class ImageBackend(VisionBackend[ImageTask]):
@@ -23,6 +23,11 @@ class ImageBackend(VisionBackend[ImageTask]):
         if not self.runs_dali_steps:
             task.refuse_dali_steps()
         super().__init__(task, settings)
+
+    def make_batch(self, finished: Payload) -> Any:
+        if (annotator := self.task.annotator) is None:
+            return super().make_batch(finished)
+        return annotator.make_batch(finished, self.task.lists_views)
 
     def files_to_read(self, ids: Ids) -> Ids:
         if self.task.cache is not None and not self.task.split.fields:

@@ -19,6 +19,7 @@ class Renderer(ImageProducer):
 
     def __init__(self, task: ImageTask, complete: bool) -> None:
         super().__init__(task)
+        self.stays_on_host = complete
         self.layouts = [layout_of(steps, complete) for steps in task.views]
 
     def produce(self, planned: PlannedBatch, job: Job) -> tuple[list[Any], BatchInfo]:

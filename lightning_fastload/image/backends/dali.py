@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -20,10 +21,13 @@ from lightning_fastload.vision.backends.base import TUNED
 from lightning_fastload.vision.backends.dali import PIPELINE_OPTIONS, DaliRunner, View, inputs_of, window
 from lightning_fastload.vision.backends.packed import Packed
 from lightning_fastload.vision.kernels.numba.ops import apply_ops
+from lightning_fastload.vision.kernels.numba.steps import edited, edits_of
 from lightning_fastload.vision.steps.conversions import Normalise
 from lightning_fastload.vision.steps.ops import PixelOps
 from lightning_fastload.vision.steps.sequence import Steps
 from lightning_fastload.vision.task import VisionTask
+
+_OWN_THREAD = "DALI's thread, tuned kernels"
 
 
 def define_pipeline(
@@ -77,7 +81,7 @@ def _check_own_result(pixels: Tensor, steps: Steps) -> None:
 
 
 def _next_step(steps: Steps) -> object:
-    return steps.steps[steps.head]
+    return None if steps.ragged else steps.steps[steps.head]
 
 
 class DaliCpuBackend(ImageBackend):
@@ -92,11 +96,13 @@ class DaliCpuBackend(ImageBackend):
 
     @classmethod
     def own_places(cls, task: VisionTask, steps: Steps, device: torch.device) -> list[str]:
+        if steps.ragged:
+            return ["DALI", *[_OWN_THREAD] * (0 if cls.needs_gpu else steps.head - 1)]
         places = [TUNED if task.has_long_heads else "DALI"] * steps.head
         if isinstance(_next_step(steps), Normalise) and device.type == "cpu" and not getattr(task, "dali_steps", None):
             places.append("DALI")
         elif isinstance(_next_step(steps), PixelOps) and not cls.needs_gpu:
-            places.append("DALI's thread, tuned kernels")
+            places.append(_OWN_THREAD)
         return places
 
     def start(self) -> None:
@@ -104,9 +110,10 @@ class DaliCpuBackend(ImageBackend):
         # For a device the pixels stay uint8, which is less to copy.
         normalises = self.settings.device.type == "cpu" and own_steps is None
         define = partial(define_pipeline, dali, views, normalises, own_steps, seed=self.task.dali_seed)
-        runner = DaliRunner(self.name, define, self.settings, self.needs_gpu)
+        ragged = [view for view, steps in enumerate(views) if steps.ragged]
+        runner = DaliRunner(self.name, define, self.settings, self.needs_gpu, ragged)
 
-        def decode(packed: Packed, batch_size: int) -> list[Tensor]:
+        def decode(packed: Packed, batch_size: int) -> list[Any]:
             outputs, info = runner.run(inputs_of(dali, packed, views), packed.parts(), batch_size), packed.info
             for view, steps in enumerate(views):
                 if own_steps is not None:
@@ -118,6 +125,11 @@ class DaliCpuBackend(ImageBackend):
                     for image, ops in zip(outputs[view].numpy(), info.draws[view][steps.head], strict=True):
                         apply_ops(image, ops)
                     info.advance(view, steps.head + 1)
+                elif steps.ragged and not self.needs_gpu:
+                    for row, (_, *draws) in enumerate(info.own_draws[view]):
+                        image = edited(outputs[view][row][0].numpy(), edits_of(steps.steps[1:], draws, 0))
+                        outputs[view][row] = torch.from_numpy(np.require(image, requirements="W"))[None]
+                    info.advance(view, steps.head)
             return outputs
 
         for_workers = replace(self.task, dali_steps=None)  # They would have to import DALI.

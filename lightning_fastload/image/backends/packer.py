@@ -35,7 +35,7 @@ class Packer(ImageProducer):
     """Packs ordinary JPEGs as they are. Other files get each view's head here, and are packed as one PPM.
 
     So are all files if a head is more than one geometry, or with `decodes_all`, which finds the file that another
-    decoder choked on.
+    decoder choked on. Of a ragged view's head, only the first geometry is ever done before the finisher.
     """
 
     def __init__(self, task: ImageTask, decodes_all: bool = False) -> None:
@@ -44,6 +44,7 @@ class Packer(ImageProducer):
 
     def produce(self, planned: PlannedBatch, job: Job) -> Packed:
         rows, files, geometries, sizes = Rows(self.task, planned, job), [], [], []
+        ragged = [view for view, steps in enumerate(self.task.views) if steps.ragged]
 
         def render(row: int, image: EncodedImage, cues: list[Cue]) -> None:
             data, views = image.data, stored_geometries(image, cues)
@@ -53,15 +54,19 @@ class Packer(ImageProducer):
             files.append(data)
             sizes.append(3 * math.prod(image.size) if data is image.data else len(data))
             geometries.append(views)
+            for view in ragged:
+                rows.info.own_draws[view].append(cues[view].alone())
 
         self.read(rows, render)
+        for view in ragged:
+            rows.info.done[view] = 1
         return Packed.of(files, geometries, sizes, rows.info, job)
 
     def _as_ppm(self, image: EncodedImage, cues: list[Cue], geometries: list[Geometry]) -> tuple[bytes, list[Geometry]]:
         """The views one below the other, and where each lies."""
         windows = decode_windows(image, geometries)
         views = [
-            edited(framed(*window, geometry, steps.first.padding), head_edits(steps, cue))
+            edited(framed(*window, geometry, steps.first.padding), [] if steps.ragged else head_edits(steps, cue))
             for steps, cue, geometry, window in zip(self.task.views, cues, geometries, windows, strict=True)
         ]
         sheet = np.zeros((sum(map(len, views)), max(view.shape[1] for view in views), 3), np.uint8)

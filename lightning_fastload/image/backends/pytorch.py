@@ -22,15 +22,17 @@ from lightning_fastload.vision.task import VisionTask
 
 
 class _Stack:
-    def __init__(self, rows: Rows, view: int, done: int) -> None:
-        self._info, self._view, self._done = rows.info, view, done
+    def __init__(self, rows: Rows, view: int, done: int, ragged: bool) -> None:
+        self._info, self._view, self._done, self._ragged = rows.info, view, done, ragged
         self._images: list[np.ndarray] = []
 
     def store(self, row: int, pixels: np.ndarray) -> None:
         self._images.append(pixels)
 
-    def finish(self) -> torch.Tensor:
+    def finish(self) -> Any:
         self._info.advance(self._view, self._done)
+        if self._ragged:
+            return [torch.tensor(image[None]) for image in self._images]
         return torch.from_numpy(np.stack(self._images))
 
 
@@ -43,7 +45,7 @@ class PillowRenderer(ImageProducer):
         rows, views = Rows(self.task, planned, job), self.task.views
         ours = [steps.run_from(0, KERNELS) for steps in views]
         stacks = [
-            foreign.canvas(rows, view) if foreign else _Stack(rows, view, ours[view].stop)
+            foreign.canvas(rows, view) if foreign else _Stack(rows, view, ours[view].stop, views[view].ragged)
             for view, foreign in enumerate(self._foreign)
         ]
 

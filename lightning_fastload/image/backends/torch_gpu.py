@@ -14,7 +14,7 @@ from lightning_fastload.runtime.device.upload import Upload
 from lightning_fastload.runtime.settings import Settings
 from lightning_fastload.vision.backends.base import TUNED
 from lightning_fastload.vision.backends.packed import BatchRefusedError, Packed
-from lightning_fastload.vision.finisher import kernels_of
+from lightning_fastload.vision.finisher import joined, kernels_of
 from lightning_fastload.vision.steps.sequence import Steps
 from lightning_fastload.vision.task import VisionTask
 
@@ -48,7 +48,7 @@ class TorchGpuBackend(ImageBackend):
             upload = Upload(self.settings.device)
             finishes = self.finishing(upload, packed.info)
             parts.append(self._crops(packed, last, upload))
-            views = [torch.cat(crops) if earlier else crops[0] for crops in zip(*parts, strict=True)]
+            views = [joined(crops) for crops in zip(*parts, strict=True)]
             views = [finish(pixels) for finish, pixels in zip(finishes, views, strict=True)]
         for view, steps in enumerate(self.task.views):
             packed.info.advance(view, len(steps))

@@ -10,11 +10,11 @@ from lightning_fastload.core.errors import BadFileError
 from lightning_fastload.core.plan import PlannedBatch
 from lightning_fastload.image.cache.options import ImageCache
 from lightning_fastload.image.decoding.tones import Tones
+from lightning_fastload.image.task import ImageTask
 from lightning_fastload.runtime.executors.once import produce_all
 from lightning_fastload.runtime.host.limits import usable_cores
 from lightning_fastload.runtime.job import Job
 from lightning_fastload.runtime.settings import Settings
-from lightning_fastload.vision.task import VisionTask
 
 _FILES_PER_JOB = 32
 
@@ -30,7 +30,7 @@ class Filling(NamedTuple):
 
 
 class _Filler:
-    def __init__(self, task: VisionTask, cache: ImageCache, tones: Tones | None = None) -> None:
+    def __init__(self, task: ImageTask, cache: ImageCache, tones: Tones | None = None) -> None:
         from lightning_fastload.image.cache.reader import CachedImages  # It needs POSIX file locks.
 
         self.images = CachedImages(task, cache, tones)
@@ -45,7 +45,7 @@ class _Filler:
 
 
 def fill_caches(
-    tasks: Mapping[str, VisionTask], cache: ImageCache, workers: int | None, progress: bool, tones: Tones
+    tasks: Mapping[str, ImageTask], cache: ImageCache, workers: int | None, progress: bool, tones: Tones
 ) -> dict[str, Filling]:
     settings = Settings.for_host(usable_cores() if workers is None else workers)
     total = sum(map(len, tasks.values()))

@@ -11,8 +11,10 @@ from lightning_fastload.image.cache.options import ImageCache
 from lightning_fastload.vision.geometry import Size
 from lightning_fastload.vision.recipes.image_recipe import ImageRecipe
 from lightning_fastload.vision.steps.base import Step
+from lightning_fastload.vision.steps.boxes import IoUCrop
 from lightning_fastload.vision.steps.colour import Apply, ColourJitter
 from lightning_fastload.vision.steps.framing import GeometricStep, Reframe
+from lightning_fastload.vision.steps.geometric import ZoomOut
 from lightning_fastload.vision.steps.sequence import Steps
 from lightning_fastload.vision.steps.warps import Warp
 
@@ -56,5 +58,5 @@ def check_fit(cache: ImageCache, steps: Steps, some_sizes: Callable[[], Sequence
 
 def _ignores_scale(step: Step) -> bool:
     if isinstance(step, GeometricStep):
-        return not step.resizes
+        return not step.resizes or isinstance(step, IoUCrop | ZoomOut)
     return isinstance(step, Apply | ColourJitter) or (isinstance(step, Warp) and not getattr(step, "centre", None))

@@ -89,8 +89,7 @@ class Raw:
         return _unpack(path, payload)
 
     def _capped(self, image: EncodedImage) -> Pixels:
-        shrink = max(1, min(image.size) / self.cache.short_side)
-        size = round(image.size[0] / shrink), round(image.size[1] / shrink)
+        size = self.cache.capped(image.size)
         return _framed(image, Geometry.whole(image.size)._replace(size=size, canvas=size, bicubic=True))
 
 

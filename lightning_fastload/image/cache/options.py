@@ -53,6 +53,11 @@ class ImageCache:
     def folder(self) -> Path:
         return IMAGES.location() if self.dir is None else Path(os.path.abspath(os.path.expanduser(self.dir)))
 
+    def capped(self, size: tuple[int, int]) -> tuple[int, int]:
+        """The width and height at which it keeps a training image."""
+        shrink = 1 if self.format == "tiled" else max(1, min(size) / self.short_side)
+        return round(size[0] / shrink), round(size[1] / shrink)
+
     @property
     def pixel_settings(self) -> str:
         """Everything that decides a training image's pixels; "none" if the cache leaves them as they are."""

@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 from xxhash import xxh3_64_intdigest
 
@@ -14,22 +15,21 @@ from lightning_fastload.image.cache.options import ImageCache
 from lightning_fastload.image.decoding.encoded import EncodedImage
 from lightning_fastload.image.decoding.tones import Tones
 from lightning_fastload.image.originals import Originals
+from lightning_fastload.image.task import ImageTask
 from lightning_fastload.runtime.job import Job
 from lightning_fastload.sources.files import CONCURRENT_READS
-from lightning_fastload.vision.task import VisionTask
 
 
 class CachedImages(Originals):
     """A miss is stored and then served like a hit, so pixels never depend on what the cache holds."""
 
-    def __init__(self, task: VisionTask, cache: ImageCache, tones: Tones | None = None) -> None:
-        super().__init__(task.split.files, task.exif, tones)
+    def __init__(self, task: ImageTask, cache: ImageCache, tones: Tones | None = None) -> None:
+        super().__init__(task.split.files, task.exif, tones, task.declared_size)
         self.are_cropped = not task.training
-        self._format = format_for(cache, task)
+        self._format = format_for(cache, task if task.annotator is None else replace(task, exif=True))
         self._keeps_files = task.training and cache.format != "raw"
-        identity = ascii(
-            (self._format.settings, task.split.fingerprint, self.files.path(0), *self.tones.settings.items())
-        )
+        settings = [*self.tones.settings.items(), *([] if task.annotator is None else [("exif", task.exif)])]
+        identity = ascii((self._format.settings, task.split.fingerprint, self.files.path(0), *settings))
         name = f"{cache.format if task.training else 'crops'}-{hashlib.sha256(identity.encode()).hexdigest()[:20]}"
         budget = None if cache.max_gb is None else round(cache.max_gb * 1e9)
         self.store = Store(CacheFolder(cache.folder, budget), name, len(task))
@@ -60,7 +60,7 @@ class CachedImages(Originals):
         originals = super().fetch([lookup.index for lookup in lookups if lookup.payload is None], job)
         for path, lookup in zip(paths, lookups, strict=True):
             if lookup.payload is not None:
-                yield self._decode(path, lookup.payload)
+                yield self._decode(lookup.index, path, lookup.payload)
             else:
                 image = next(originals)
                 yield image if isinstance(image, BadFileError) else self._fill(lookup, image, job)
@@ -73,10 +73,10 @@ class CachedImages(Originals):
             return error
         job.lap("decode")
         self.store.put(miss, payload)
-        return self._decode(image.path, payload)
+        return self._decode(miss.index, image.path, payload)
 
-    def _decode(self, path: str, payload: bytes | memoryview) -> EncodedImage:
-        image = self._format.decode(path, payload)
+    def _decode(self, sample_id: int, path: str, payload: bytes | memoryview) -> EncodedImage:
+        image = self._as_annotated(sample_id, self._format.decode(path, payload))
         return image if self.tones.settings or image.jpeg is not None else image._replace(tones=self.tones)
 
     def _stamps(self, ids: list[int], job: Job) -> list[int]:

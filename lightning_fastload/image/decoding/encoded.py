@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
@@ -47,6 +47,8 @@ class EncodedImage(NamedTuple):
     pixels: np.ndarray | None = None
     """A cache's (H, W, 3) pixels, in place of `data`."""
     tones: Tones | None = None
+    annotation: Any = None
+    """Its masks or boxes, which have `boxes` in the pixels of this image."""
 
     @classmethod
     def inspect(cls, path: str, data: bytes, exif: bool = True, tones: Tones | None = None) -> "EncodedImage":
@@ -55,7 +57,7 @@ class EncodedImage(NamedTuple):
             raise BadFileError(path, "the file is empty")
         jpeg = parse_jpeg_header(data)
         if jpeg is None:
-            with _opened(path, data) as image:
+            with opened_image(path, data) as image:
                 size, orientation = image.size, exif_orientation(image.info.get("exif") or b"")
         else:
             size, orientation = (jpeg.width, jpeg.height), jpeg.orientation
@@ -74,7 +76,7 @@ class EncodedImage(NamedTuple):
         if self.pixels is not None:
             return Image.fromarray(self.pixels)
         data = self.data if self.marks is None else self.marks.unmark(self.data)
-        with _opened(self.path, data) as opened:
+        with opened_image(self.path, data) as opened:
             image = (self.tones or Tones()).decode(self.path, opened, lambda: _open(data))
             if image.size != self.stored_size:
                 raise ValueError(f"its header says {self.stored_size}, but it decodes to {image.size}")
@@ -95,7 +97,11 @@ class EncodedImage(NamedTuple):
     def upright_pixels(self) -> Image.Image:
         image = self.stored_pixels()
         image.info.pop("exif", None)  # A user's transform must not turn it a second time.
-        return image if self.orientation == 1 else image.transpose(_UPRIGHT[self.orientation])
+        return upright(image, self.orientation)
+
+
+def upright(image: Image.Image, orientation: int) -> Image.Image:
+    return image if orientation == 1 else image.transpose(_UPRIGHT[orientation])
 
 
 @contextmanager
@@ -109,7 +115,7 @@ def our_pixel_limit() -> Iterator[None]:
 
 
 @contextmanager
-def _opened(path: str, data: bytes) -> Iterator[Image.Image]:
+def opened_image(path: str, data: bytes) -> Iterator[Image.Image]:
     # Scripts often set this, but only the training process would then accept half a file.
     lenient, ImageFile.LOAD_TRUNCATED_IMAGES = ImageFile.LOAD_TRUNCATED_IMAGES, False
     try:

@@ -33,7 +33,7 @@ _DECODED_AHEAD = 2
 
 class Payload(NamedTuple):
     views: list[Any]
-    targets: Tensor
+    targets: Any
     ids: Tensor
     columns: dict[str, Tensor]
     info: BatchInfo
@@ -87,8 +87,8 @@ class VisionBackend(Backend[TaskT]):
 
     def produced(self, views: list[Any], info: BatchInfo, *spans: Span) -> Produced:
         ids = np.array(info.ids, np.int64)
-        targets = torch.from_numpy(np.asarray(self.task.split.targets[ids]))
-        views = [torch.from_numpy(pixels) if isinstance(pixels, np.ndarray) else pixels for pixels in views]
+        targets = np.asarray(self.task.split.targets[ids]) if info.targets is None else info.targets
+        (views, targets), info.targets = _as_tensors([views, targets]), None
         columns = {name: torch.tensor(rows, dtype=torch.int64) for name, rows in info.columns.items()}
         payload = Payload(views, targets, torch.from_numpy(ids), columns, info)
         finishing = "augment" if info.done != list(map(len, self.task.views)) else None
@@ -96,8 +96,12 @@ class VisionBackend(Backend[TaskT]):
 
     def finishing(self, upload: Upload, info: BatchInfo) -> list[Call]:
         """What does each view's remaining steps, once `upload` is sent."""
-        left = zip(self.finishers, info.draws, info.done, strict=True)
-        return [finisher.finishing(upload, draws, done, len(info)) for finisher, draws, done in left]
+        return [
+            finisher.finishing_each(upload, info.own_draws[view], info.done[view], len(info))
+            if self.task.views[view].ragged
+            else finisher.finishing(upload, info.draws[view], info.done[view], len(info))
+            for view, finisher in enumerate(self.finishers)
+        ]
 
     def finish(self, payload: Payload, planned: PlannedBatch) -> Any:
         views, targets, ids, columns, info = payload
@@ -108,6 +112,18 @@ class VisionBackend(Backend[TaskT]):
         upload.send()
         views = [finish(pixels) for finish, pixels in zip(finishes, views, strict=True)]
         targets = self.finishers[0].targets(targets, info.draws[0])  # Only a single view may change them.
-        batch = type(self).batch_type(views if self.task.lists_views else views[0], targets, ids, **columns)
+        batch = self.make_batch(Payload(views, targets, ids, columns, info))
         batch.paths, batch.fields = info.paths, info.fields
         return batch
+
+    def make_batch(self, finished: Payload) -> Any:
+        views = finished.views if self.task.lists_views else finished.views[0]
+        return type(self).batch_type(views, finished.targets, finished.ids, **finished.columns)
+
+
+def _as_tensors(value: Any) -> Any:
+    if type(value) is list:
+        return list(map(_as_tensors, value))
+    if type(value) is dict:
+        return {name: _as_tensors(each) for name, each in value.items()}
+    return torch.from_numpy(value) if isinstance(value, np.ndarray) else value

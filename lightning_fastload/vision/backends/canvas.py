@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from lightning_fastload.vision.backends.ragged_canvas import RaggedLayout
 from lightning_fastload.vision.geometry import Geometry
 from lightning_fastload.vision.kernels.numba.resize import Pixels, Region, resize_into
 from lightning_fastload.vision.kernels.numba.steps import BATCH_KERNELS, FRAME_KERNELS, Edit, edits_of, head_edits
@@ -19,9 +20,9 @@ if TYPE_CHECKING:
 _UNCHANGED = np.array([[1, 1, 1], [0, 0, 0]], np.float32)
 
 
-def layout_of(steps: Steps, complete: bool, frames: tuple[int, ...] = ()) -> "Layout | ForeignLayout":
+def layout_of(steps: Steps, complete: bool, frames: tuple[int, ...] = ()) -> "Layout | RaggedLayout | ForeignLayout":
     if steps.foreign is None:
-        return Layout(steps, complete, frames)
+        return RaggedLayout(steps, complete) if steps.ragged else Layout(steps, complete, frames)
     from lightning_fastload.vision.backends.foreign_canvas import ForeignLayout  # It imports torch.
 
     return ForeignLayout(steps)

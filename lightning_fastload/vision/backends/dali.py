@@ -1,6 +1,6 @@
 """What DALI does alike for images and clips, on the CPU and the GPU. It draws nothing."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +11,7 @@ from lightning_fastload.core.errors import WorkerError
 from lightning_fastload.runtime.device.streams import current_stream, on_stream, wait_for
 from lightning_fastload.runtime.settings import Settings
 from lightning_fastload.vision.backends.packed import BatchRefusedError, Packed
+from lightning_fastload.vision.finisher import joined
 from lightning_fastload.vision.steps.sequence import Steps
 
 PIPELINE_OPTIONS = {"enable_conditionals": True, "exec_dynamic": True, "prefetch_queue_depth": 1}
@@ -21,25 +22,31 @@ class DaliRunner:
 
     Args:
         define: Makes the pipeline from `gpu` and the options of `dali.Pipeline`.
+        ragged: The outputs whose samples differ in size. Each is a list of batches of one.
     """
 
-    def __init__(self, backend: str, define: Callable[..., Any], settings: Settings, gpu: bool) -> None:
-        self._backend, self._define, self._settings = backend, define, settings
+    def __init__(
+        self, backend: str, define: Callable[..., Any], settings: Settings, gpu: bool, ragged: Collection[int] = ()
+    ) -> None:
+        self._backend, self._define, self._settings, self._ragged = backend, define, settings, ragged
         self._stream = current_stream(settings.device) if gpu else None
         self._pipeline: Any = None
 
-    def run(self, inputs: dict[str, Any], parts: list[slice], batch_size: int) -> list[torch.Tensor]:
+    def run(self, inputs: dict[str, Any], parts: list[slice], batch_size: int) -> list[Any]:
         """Each output for the rows in `parts`. DALI is done with `inputs` on return. Raises `BatchRefusedError`."""
         results = [self._run({name: values[rows] for name, values in inputs.items()}, batch_size) for rows in parts]
         with on_stream(self._stream):
-            return [torch.cat(pieces) for pieces in zip(*results, strict=True)] if len(parts) > 1 else results[0]
+            return [joined(pieces) for pieces in zip(*results, strict=True)]
 
-    def _run(self, inputs: dict[str, Any], batch_size: int) -> list[torch.Tensor]:
+    def _run(self, inputs: dict[str, Any], batch_size: int) -> list[Any]:
         pipeline, self._pipeline = self._pipeline, None  # An error ends a pipeline for good.
         if pipeline is None or pipeline.max_batch_size < batch_size:
             pipeline = self._build(batch_size)
         try:
-            outputs = [output.as_tensor() for output in pipeline.run(**inputs)]
+            outputs = [
+                [output[row] for row in range(len(output))] if number in self._ragged else output.as_tensor()
+                for number, output in enumerate(pipeline.run(**inputs))
+            ]
         except RuntimeError as error:
             raise BatchRefusedError(error) from error
         self._pipeline = pipeline
@@ -57,12 +64,15 @@ class DaliRunner:
             ) from error
         return pipeline
 
-    def _to_torch(self, tensors: list[Any]) -> list[torch.Tensor]:
-        if self._stream is None:
-            return list(map(torch.from_dlpack, tensors))
-        with on_stream(self._stream):
+    def _to_torch(self, outputs: list[Any]) -> list[Any]:
+        def taken(output: Any) -> Any:
+            if isinstance(output, list):
+                return [taken(sample)[None] for sample in output]
             # DLPack makes our stream wait for DALI's. The copy moves the pixels to memory that record_stream guards.
-            pixels = [torch.from_dlpack(tensor).clone() for tensor in tensors]
+            return torch.from_dlpack(output) if self._stream is None else torch.from_dlpack(output).clone()
+
+        with on_stream(self._stream):
+            pixels = list(map(taken, outputs))
         wait_for(self._stream)  # After it, DALI may reuse its output and we our files' buffer.
         return pixels
 
@@ -108,11 +118,10 @@ class View:
         if self._fed("transpose"):
             swapped = [layout.index(axis) for axis in layout.replace("HW", "WH")]
             pixels = fn.transpose(pixels, perm=swapped, output_layout=layout)
-        if steps.first.padding is not None and steps.head_size is not None:
+        if steps.first.padding is not None and (steps.ragged or steps.head_size is not None):
+            shape = self._fed("canvas") if steps.head_size is None else steps.head_size[::-1]
             padding = {"out_of_bounds_policy": "pad", "fill_values": steps.first.padding}
-            pixels = fn.slice(
-                pixels, start=self._fed("corner"), shape=steps.head_size[::-1], axis_names="HW", **padding
-            )
+            pixels = fn.slice(pixels, start=self._fed("corner"), shape=shape, axis_names="HW", **padding)
         return pixels
 
     def _fed(self, name: str) -> Any:
@@ -136,7 +145,7 @@ def inputs_of(dali: Any, packed: Packed, views: Sequence[Steps]) -> dict[str, An
         if len(views) > 1:
             own |= {"window_start": windows[:, number, :2] - corner, "window_end": windows[:, number, 2:] - corner}
         if steps.first.padding is not None:
-            own["corner"] = -geometry["offset"]
+            own |= {"corner": -geometry["offset"]} | ({"canvas": geometry["canvas"]} if steps.ragged else {})
         filters = np.where(geometry["bicubic"], int(dali.types.INTERP_CUBIC), int(dali.types.INTERP_LINEAR))
         pairs |= {f"{name} {number}": pair for name, pair in own.items()}
         others |= {f"filter {number}": filters.astype(np.int32), f"transpose {number}": geometry["transpose"].copy()}

@@ -1,5 +1,6 @@
 """One view of a batch whose recipe goes on with the user's own code."""
 
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from lightning_fastload.vision.geometry import Geometry
 from lightning_fastload.vision.kernels.numba.resize import Pixels, Region
 from lightning_fastload.vision.kernels.numba.steps import Edit, head_edits
 from lightning_fastload.vision.rows import Rows
-from lightning_fastload.vision.steps.conversions import Foreign, Form, Normalise
+from lightning_fastload.vision.steps.conversions import Form, Normalise
 from lightning_fastload.vision.steps.sequence import Cue, Steps
 
 
@@ -52,7 +53,10 @@ class ForeignCanvas:
 
         def transformed(picture: Pixels) -> Any:
             seeds.seed(key)
-            return _through(layout.foreign, picture)
+            value, collector = in_form(picture, layout.foreign.form), self._rows.collector
+            if collector is not None:
+                return _as_tensor(collector.through(self._view, row, layout.foreign.transforms, value))
+            return _as_tensor(reduce(lambda value, transform: transform(value), layout.foreign.transforms, value))
 
         with seeds.borrowed():
             if pixels.ndim == 3:
@@ -65,6 +69,9 @@ class ForeignCanvas:
     def finish(self) -> Any:
         layout, info, planned = self._layout, self._rows.info, self._rows.planned
         samples = [self._samples[row] for row in range(len(info))]
+        if layout.steps.ragged:
+            info.advance(self._view, layout.done)
+            return [collate_into(self._rows.job, [sample]) for sample in samples]
         for path, sample in zip(info.paths, samples, strict=True):
             if getattr(sample, "shape", None) != getattr(samples[0], "shape", None):
                 raise ConfigError(
@@ -99,10 +106,7 @@ def in_form(pixels: Pixels, form: Form) -> Any:
     return tv_tensors.Image(tensor)
 
 
-def _through(foreign: Foreign, pixels: Pixels) -> Any:
-    value = in_form(pixels, foreign.form)
-    for transform in foreign.transforms:
-        value = transform(value)
+def _as_tensor(value: Any) -> Any:
     if isinstance(value, Image.Image):
         return torch.from_numpy(np.atleast_3d(np.array(value))).permute(2, 0, 1)
     return value.as_subclass(torch.Tensor) if isinstance(value, torch.Tensor) else value

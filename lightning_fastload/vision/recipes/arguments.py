@@ -76,10 +76,20 @@ def on_unit_scale(value: Any, form: Form) -> np.ndarray:
 
 
 def colour_of(fill: Any, form: Form) -> Colour:
-    levels = np.rint(255 * on_unit_scale(for_holder(fill, form), form))
+    # torchvision takes a mapping without an entry for black, and never asks a defaultdict.
+    fill = for_holder({"others": None} | fill if isinstance(fill, dict) else fill, form)
+    levels = np.rint(255 * on_unit_scale(fill, form))
     if not ((levels >= 0) & (levels <= 255)).all():
         raise NotOursError
     return tuple(levels.astype(int).tolist())
+
+
+def mask_fill_of(step: Any) -> int | None:
+    """Only what is said of masks by name counts, since the image's 0 would be a class."""
+    fill = step.fill.get(tv_tensors.Mask) if isinstance(getattr(step, "fill", None), dict) else None
+    if fill is not None and np.size(fill) != 1:
+        raise RefusedError(f"needs one number to fill masks with, not {fill}")
+    return None if fill is None else int(np.ravel(fill)[0])
 
 
 def padding_of(step: Any, form: Form, margins: Margins = (0, 0, 0, 0)) -> Padding:

@@ -22,7 +22,7 @@ from lightning_fastload.vision.steps.sequence import Steps
 _MIXERS = ("MixUp", "CutMix")
 
 
-def read_compose(compose: Any, clips: bool = False) -> Steps:
+def read_compose(compose: Any, clips: bool = False, annotated: bool = False) -> Steps:
     """Raises `ConfigError`."""
     transforms = list(flattened([compose]))
     mixers: list[Any] = []
@@ -33,10 +33,10 @@ def read_compose(compose: Any, clips: bool = False) -> Steps:
             raise ConfigError(f"{name_of(leaf)} works on whole batches, so it must come at the end of the recipe.")
         if isinstance(leaf, type) or not callable(leaf):
             raise ConfigError(f"The recipe holds {leaf!r:.80}, which is not a transform object.")
-    reader, form = _Reader(), _first_form(transforms, clips)
+    reader, form = _Reader(annotated), _first_form(transforms, clips)
     parts: list[Step] = []
     for at, transform in enumerate(transforms):
-        reader.stays_float = all(map(_keeps_floats, transforms[at:]))
+        reader.stays_float = not annotated and all(map(_keeps_floats, transforms[at:]))
         try:
             steps, form = reader.read(transform, form)
         except NotOursError:
@@ -83,9 +83,10 @@ def _ending(form: Form, erasures: list[Any], mixes: list[Step]) -> Iterator[Step
 
 
 class _Reader:
-    def __init__(self) -> None:
+    def __init__(self, annotated: bool) -> None:
+        self._annotated = annotated
         self.stays_float = False
-        """Whether nothing but erasing and normalising is left."""
+        """Whether nothing but erasing and normalising is left, in a batch whose samples have one size."""
         self._gate_salts = (derive_key("gate", number) for number in count())
 
     def read(self, transform: Any, form: Form) -> tuple[list[Step], Form]:
@@ -97,6 +98,7 @@ class _Reader:
             if kind in CONVERSIONS:
                 return [], CONVERSIONS[kind](transform, form)
             step = replace(self._step(kind, transform, form), label=name_of(transform))
+            step = replace(step, mask_fill=arguments.mask_fill_of(transform)) if self._annotated else step
         except RefusedError as error:
             raise ConfigError(f"In the recipe, {name_of(transform)} {error}.") from None
         return [step], replace(form, channels=transform.num_output_channels) if kind == "Grayscale" else form
@@ -134,6 +136,8 @@ class _Reader:
         readers = timm_objects.READERS if is_timms(transform) else torchvision_steps.READERS
         if kind in readers:
             return readers[kind](transform, form)
+        if self._annotated and kind in torchvision_steps.BOX_READERS:
+            return torchvision_steps.BOX_READERS[kind](transform, form)
         if kind in torchvision_steps.READERS_BY_CHANCE:
             step = torchvision_steps.READERS_BY_CHANCE[kind](transform, form)
             return replace(step, when=(Gate(next(self._gate_salts), 0, transform.p),))

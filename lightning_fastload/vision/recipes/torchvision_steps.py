@@ -6,8 +6,16 @@ from typing import Any
 import numpy as np
 
 from lightning_fastload.vision.recipes import arguments
-from lightning_fastload.vision.recipes.arguments import RefusedError, colour_dialect, colour_of, filter_of, size_of
+from lightning_fastload.vision.recipes.arguments import (
+    NotOursError,
+    RefusedError,
+    colour_dialect,
+    colour_of,
+    filter_of,
+    size_of,
+)
 from lightning_fastload.vision.steps.base import Step
+from lightning_fastload.vision.steps.boxes import IoUCrop, SiftBoxes
 from lightning_fastload.vision.steps.colour import Apply, Blur, ColourJitter, PhotometricDistort
 from lightning_fastload.vision.steps.conversions import Form
 from lightning_fastload.vision.steps.geometric import (
@@ -159,7 +167,7 @@ READERS: dict[str, Reader] = {
     "Resize": _resize,
     "RandomResize": _random_resize,
     "RandomShortestSize": lambda step, form: ResizeSides(
-        tuple(step.min_size), step.max_size, interpolation=arguments.resize_filter_of(step, form)
+        tuple(step.min_size), step.max_size, True, interpolation=arguments.resize_filter_of(step, form)
     ),
     "ScaleJitter": lambda step, form: ScaleJitter(
         tuple(step.target_size), _pair(step.scale_range), interpolation=arguments.resize_filter_of(step, form)
@@ -197,3 +205,25 @@ READERS_BY_CHANCE: dict[str, Reader] = {
     "RandomAdjustSharpness": _apply(Op.SHARPNESS, "sharpness_factor"),
 }
 """The same for those that apply with the probability `p`."""
+
+
+def _iou_crop(step: Any, form: Form) -> Step:
+    if not (0 < step.min_scale <= step.max_scale <= 1 and step.options and step.trials > 0):
+        raise RefusedError("needs 0 < min_scale <= max_scale <= 1, at least one option and at least one trial")
+    ratio = step.min_aspect_ratio, step.max_aspect_ratio
+    return IoUCrop((step.min_scale, step.max_scale), ratio, tuple(step.options), step.trials)
+
+
+def _box_format(step: Any, form: Form) -> Step:
+    if str(getattr(step.format, "name", step.format)).upper() != "XYXY":
+        raise NotOursError
+    return SiftBoxes()
+
+
+BOX_READERS: dict[str, Reader] = {
+    "RandomIoUCrop": _iou_crop,
+    "SanitizeBoundingBoxes": lambda step, form: SiftBoxes(step.min_size, getattr(step, "min_area", 0)),
+    "ClampBoundingBoxes": lambda step, form: SiftBoxes(),  # Every step clamps.
+    "ConvertBoundingBoxFormat": _box_format,
+}
+"""Those that only samples with annotations can go through."""

@@ -8,9 +8,9 @@ from lightning_fastload.core.errors import ConfigError
 from lightning_fastload.core.keys import derive_key
 from lightning_fastload.vision.recipes.image_recipe import ImageRecipe
 from lightning_fastload.vision.recipes.timm_options import steps_of
-from lightning_fastload.vision.steps.base import BLACK
+from lightning_fastload.vision.steps.base import BLACK, Step
 from lightning_fastload.vision.steps.framing import GeometricStep
-from lightning_fastload.vision.steps.geometric import CentreCrop, Resize
+from lightning_fastload.vision.steps.geometric import CentreCrop, RandomCrop, RandomResizedCrop, Resize
 from lightning_fastload.vision.steps.mixing import Mix
 from lightning_fastload.vision.steps.sequence import Steps
 
@@ -60,15 +60,17 @@ def listed(recipe: Any) -> list[Any]:
     return recipe if isinstance(recipe, list) else [recipe]
 
 
-def read_views(recipe: Any, training: bool, clips: bool = False) -> Views:
-    """For a checked recipe."""
+def read_views(recipe: Any, training: bool, clips: bool = False, annotated: bool = False) -> Views:
+    """For a checked recipe. `annotated` is for samples with masks or boxes."""
     distinct = {id(each): each for each in listed(recipe)}
-    read = {identity: _read(each, training, clips) for identity, each in distinct.items()}
+    read = {identity: _read(each, training, clips, annotated) for identity, each in distinct.items()}
     views = [
         replace(read[id(each)], salt=derive_key("view", number) if number else 0)
         for number, each in enumerate(listed(recipe))
     ]
     for mix in (part for steps in views for part in steps.parts if isinstance(part, Mix)):
+        if annotated:
+            raise ConfigError(f"{mix.name} mixes whole images' labels, and cannot mix masks or boxes.")
         if not training:
             raise ConfigError(f"{mix.name} mixes the targets, so it cannot be part of eval_recipe.")
         if len(views) > 1:
@@ -77,22 +79,34 @@ def read_views(recipe: Any, training: bool, clips: bool = False) -> Views:
     return Views(tuple(views), isinstance(recipe, list), first if isinstance(first, ImageRecipe) else None)
 
 
-def views_for_evaluation(recipe: Any, clips: bool = False) -> Views:
-    """Where there is no `eval_recipe`: the first view without what is random in it, and with central crops."""
+def views_for_evaluation(recipe: Any, clips: bool = False, annotated: bool = False) -> Views:
+    """Where there is no `eval_recipe`: the first view without what is random in it.
+
+    Its crops become central ones. Annotated pictures stay whole, so that every object and pixel is evaluated.
+    """
     if isinstance(first := listed(recipe)[0], ImageRecipe):
         return Views((steps_of(first, False),), recipe=first)
-    trained = _read(first, True, clips)
+    trained = _read(first, True, clips, annotated)
     if trained.foreign is not None:
         raise ConfigError(
             f"Pass eval_recipe= as well. The recipe has a step of your own, {trained.foreign.names[0]}, and only you "
             "know whether evaluation needs it."
         )
+    if annotated:
+        parts = [each for part in trained.parts if not part.when for each in _without_cropping(part)]
+        return Views((Steps.of(parts).ragged_if_needed(),))
     parts = [each for part in trained.parts if not part.when for each in part.without_chance()]
     steps = Steps.of(parts)
     if trained.shape is not None and steps.shape != trained.shape:
         size, others = trained.shape[::-1], [part for part in parts if not isinstance(part, GeometricStep)]
         steps = Steps.of([Resize(size, "cover"), CentreCrop(size, fill=BLACK), *others])
     return Views((steps,))
+
+
+def _without_cropping(step: Step) -> list[Step]:
+    if isinstance(step, RandomResizedCrop):
+        return [Resize(step.size, "exact", interpolation=step.fixed_interpolation)]
+    return [] if isinstance(step, RandomCrop) else step.without_chance()
 
 
 def gains_as_recipe(transform: Any) -> bool:
@@ -105,9 +119,10 @@ def gains_as_recipe(transform: Any) -> bool:
         return False
 
 
-def _read(recipe: Any, training: bool, clips: bool) -> Steps:
+def _read(recipe: Any, training: bool, clips: bool, annotated: bool = False) -> Steps:
     if isinstance(recipe, ImageRecipe):
         return steps_of(recipe, training)
     from lightning_fastload.vision.recipes.compose import read_compose
 
-    return read_compose(recipe, clips)
+    steps = read_compose(recipe, clips, annotated)
+    return steps.ragged_if_needed() if annotated else steps

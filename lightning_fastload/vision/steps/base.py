@@ -38,12 +38,16 @@ class Step:
     """One thing that happens to samples. Subclasses are frozen dataclasses of its options."""
 
     is_random: ClassVar[bool] = True
+    needs_boxes: ClassVar[bool] = False
+    """Whether its draws depend on the samples' boxes."""
 
     label: str = field(default="", compare=False, repr=False)
     """What the user wrote for it."""
     when: tuple[Gate, ...] = field(default=(), repr=False)
     salt: int = field(default=0, repr=False)
     """What its keys differ by from the sample's."""
+    mask_fill: int | None = field(default=None, repr=False)
+    """What a mask gets where this step pads or uncovers it, if the user has said so."""
 
     @property
     def name(self) -> str:

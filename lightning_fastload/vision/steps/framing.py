@@ -1,7 +1,8 @@
 """How geometric steps run: neighbours as one geometry, and padding with an image's own pixels by itself."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import ClassVar
 
@@ -14,6 +15,8 @@ from lightning_fastload.vision.steps.base import Colour, Mask, Step
 
 Padding = Colour | str | None
 """A colour, or one of "edge", "reflect" and "symmetric". None where a step never reaches beyond the image."""
+Boxes = NDArray[np.float64]
+"""Of one sample: left, top, right and bottom."""
 
 
 class GeometricStep(Step, ABC):
@@ -30,6 +33,14 @@ class GeometricStep(Step, ABC):
     @abstractmethod
     def moves(self, keys: Keys, sizes: Pairs) -> list[Move]: ...
 
+    def moves_around(self, keys: Keys, sizes: Pairs, boxes: list[Boxes]) -> list[Move]:
+        """In place of `moves`, if it `needs_boxes`."""
+        raise NotImplementedError
+
+    def keeps(self, boxes: Boxes, size: tuple[int, int]) -> Mask | bool:
+        """Which boxes stay, once they have been moved to a picture of `size` and before they are clipped to it."""
+        return True
+
     def too_small(self, sizes: Pairs) -> Mask:
         """The images that it cannot take."""
         return np.zeros(len(sizes), bool)
@@ -44,6 +55,13 @@ class Framing:
     moves: list[Move]
     misfits: dict[int, str]
     """Why a row's image cannot go through them."""
+    trail: list[tuple[GeometricStep, Mask, list[Move]]] = field(default_factory=list)
+    """Each step, the rows that it applies to, and its moves."""
+
+    def of_row(self, row: int) -> "Framing":
+        rows = slice(row, row + 1)
+        moves = [move._make(each[rows] for each in move) for move in self.moves]
+        return Framing(self.before[rows], self.after[rows], moves, {})
 
     @cached_property
     def geometries(self) -> list[Geometry]:
@@ -68,13 +86,19 @@ class Reframe(Step):
     def scales(self) -> bool:
         return any(step.scales for step in self.steps)
 
+    @property
+    def needs_boxes(self) -> bool:  # type: ignore[override]
+        return any(step.needs_boxes for step in self.steps)
+
     def takes(self, step: GeometricStep) -> bool:
         """A geometry resizes once, which is sharper than twice, and adds one colour afterwards."""
         if step.scales:
             return not self.scales and self.padding is None
         return step.padding is None or (isinstance(step.padding, tuple) and self.padding in (None, step.padding))
 
-    def draw(self, keys: Keys, batch_key: int, sizes: Pairs) -> Framing:
+    def draw(
+        self, keys: Keys, batch_key: int, sizes: Pairs, boxes_after: Callable[[Framing], list[Boxes]] | None = None
+    ) -> Framing:
         framing = Framing(sizes, sizes, [], {})
         for step in self.steps:
             own, sizes = keys ^ np.uint64(step.salt), framing.after
@@ -83,10 +107,15 @@ class Reframe(Step):
                 framing.misfits.setdefault(
                     row, "at {} x {} pixels it is too small for ".format(*sizes[row]) + step.name
                 )
-            for move in step.moves(own, sizes):
+            if step.needs_boxes and boxes_after is not None:
+                moves = step.moves_around(own, sizes, boxes_after(framing))
+            else:
+                moves = step.moves(own, sizes)
+            for move in moves:
                 move = _only_where(applies[:, None], move, sizes) if step.when else move
                 framing.after = framing.after if isinstance(move, Flip) else move.size
                 framing.moves.append(move)
+            framing.trail.append((step, applies, moves))
         return framing
 
 

@@ -107,6 +107,8 @@ class ResizeSides(Scaling):
 
     shorts: tuple[int, ...] | range
     longest: int | None = None
+    rounds_once: bool = False
+    """As `RandomShortestSize` does, where `Resize` rounds before it looks at the long side too."""
 
     @property
     def is_random(self) -> bool:  # type: ignore[override]
@@ -115,6 +117,10 @@ class ResizeSides(Scaling):
     def moves(self, keys: Keys, sizes: Pairs) -> list[Move]:
         if self.shorts:
             shorts = np.array(self.shorts)[(uniforms(keys, "short side", 1) * len(self.shorts)).astype(np.int64)]
+            if self.rounds_once:
+                short, long = np.split(np.sort(sizes), 2, axis=1)
+                factors = np.minimum(shorts / short, (self.longest or np.inf) / long)
+                return [self.scaled(keys, sizes * factors, "sides filter")]
             sizes = (shorts * sizes / sizes.min(axis=1, keepdims=True)).astype(np.int64)
         if self.longest is not None:
             longs = sizes.max(axis=1, keepdims=True)

@@ -14,7 +14,8 @@ from lightning_fastload.core.keys import Keys, derive_key, keys_at, uniforms
 from lightning_fastload.vision.geometry import Geometry, Pairs, Size
 from lightning_fastload.vision.steps.base import Shape, Step
 from lightning_fastload.vision.steps.conversions import Foreign
-from lightning_fastload.vision.steps.framing import Extend, Framing, GeometricStep, Reframe
+from lightning_fastload.vision.steps.framing import Boxes, Extend, Framing, GeometricStep, Reframe
+from lightning_fastload.vision.steps.legs import followed, legs_of
 from lightning_fastload.vision.steps.ops import PixelOps, PixelStep
 
 LARGEST_SIDE = 16384
@@ -38,6 +39,10 @@ class Cue(NamedTuple):
         """What to decode."""
         return self.draws[0].geometries[self.row]
 
+    def alone(self) -> list[Any]:
+        """The draws for a batch of only this sample."""
+        return [each.of_row(self.row) if isinstance(each, Framing) else each[[self.row]] for each in self.draws]
+
 
 @dataclass(frozen=True)
 class Steps:
@@ -56,6 +61,8 @@ class Steps:
     """How the finished batch lies in memory, which kernels that make a new one anticipate."""
     salt: int = 0
     """What the keys of this view differ by from the sample's."""
+    ragged: bool = False
+    """Whether each sample keeps a size of its own. A batch is then a list of batches of one."""
 
     @classmethod
     def of(cls, parts: Iterable[Step], channels_last: bool = False) -> "Steps":
@@ -95,16 +102,24 @@ class Steps:
             return replace(self, head=places[-1] + 1)
         if max(size) > LARGEST_SIDE:
             raise ConfigError(f"{self.sizing_step} gives a side of {max(size)} pixels. The limit is {LARGEST_SIDE}.")
-        return replace(self, head=places[-settled] + 1, head_size=results[-settled], shape=size[::-1])
+        boxed = [number for number, at in enumerate(places) if self.steps[at].needs_boxes]
+        last = max(len(places) - settled, *boxed, 0)
+        return replace(self, head=places[last] + 1, head_size=results[last], shape=size[::-1])
+
+    def ragged_if_needed(self) -> "Steps":
+        """For kinds of data whose batches can be lists. The head then has every step that depends on the size."""
+        if self.shape is not None:
+            return self
+        return replace(self, head=self.run_from(0, (Reframe, Extend, PixelOps)).stop, ragged=True)
 
     def run_from(self, start: int, types: Collection[type[Step]]) -> range:
         """The positions from `start` on, for as long as their steps are of the given types."""
         return range(start, start + len(list(takewhile(lambda step: type(step) in types, self.steps[start:]))))
 
-    def cues(self, keys: Keys, sizes: Sequence[Size]) -> list[Cue | str]:
+    def cues(self, keys: Keys, sizes: Sequence[Size], boxes: Sequence[Boxes] | None = None) -> list[Cue | str]:
         """The head's draws for upright images. In place of one that it cannot take, the reason."""
         pairs = np.array(sizes, np.int64).reshape(-1, 2)
-        draws, after = _draw(self.steps[: self.head], keys ^ np.uint64(self.salt), 0, pairs)
+        draws, after = _draw(self.steps[: self.head], keys ^ np.uint64(self.salt), 0, pairs, boxes)
         misfits = {}
         if self.head_size is not None:
             for row in np.flatnonzero((after != self.head_size).any(axis=1)).tolist():
@@ -130,10 +145,18 @@ class Steps:
         return [None] * self.head + draws
 
 
-def _draw(steps: Iterable[Step], keys: Keys, batch_key: int, sizes: Pairs) -> tuple[list[Any], Pairs]:
-    draws = []
+def _draw(
+    steps: Sequence[Any], keys: Keys, batch_key: int, sizes: Pairs, boxes: Sequence[Boxes] | None = None
+) -> tuple[list[Any], Pairs]:
+    draws: list[Any] = []
+
+    def boxes_after(framing: Framing, at_first: Pairs = sizes) -> list[Boxes]:
+        legs = (legs_of(steps, [*draws, framing], row, tuple(size)) for row, size in enumerate(at_first.tolist()))
+        return [followed(*each)[0] for each in zip(boxes or (), legs, strict=True)]
+
     for step in steps:
-        draws.append(drawn := step.draw(keys ^ np.uint64(step.salt), batch_key ^ step.salt, sizes))
+        further = [boxes_after] if boxes is not None and step.needs_boxes else []
+        draws.append(drawn := step.draw(keys ^ np.uint64(step.salt), batch_key ^ step.salt, sizes, *further))
         sizes = drawn.after if isinstance(drawn, Framing) else sizes
     return draws, sizes
 
@@ -156,7 +179,8 @@ def _grouped(parts: Iterable[Step]) -> tuple[Step, ...]:
             else:
                 steps.append((Extend if isinstance(part.padding, str) else Reframe)((part,)))
         elif isinstance(part, PixelStep):
-            if isinstance(last, PixelOps):
+            # A table of ops does not say which step drew which, and masks need to know their fill.
+            if isinstance(last, PixelOps) and last.steps[0].mask_fill == part.mask_fill:
                 steps[-1] = PixelOps((*last.steps, part))
             else:
                 steps.append(PixelOps((part,)))

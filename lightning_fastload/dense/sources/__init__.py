@@ -1,0 +1,1 @@
+"""From a path to the images and annotations of each split."""

@@ -1,0 +1,1 @@
+"""From annotations and draws to the masks and boxes of a batch."""
