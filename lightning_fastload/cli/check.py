@@ -1,5 +1,5 @@
 """`fastload check`: read all of a dataset. For images or videos, report classes, sizes and bad files; for masks or
-boxes, also the pixels or objects of each class; for a graph, its types, degrees and splits, and what leaks between those.
+boxes, also the pixels or objects of each class; for a graph, its types, degrees, splits and their leaks.
 """
 
 import argparse
@@ -19,8 +19,8 @@ def main(command: str, arguments: list[str]) -> int:
     parser = argparse.ArgumentParser(
         prog=f"fastload {command}",
         description=__doc__,
-        epilog="For a graph, masks or boxes, --data.NAME=VALUE sets the DataModule's arguments. Exits with 1 if a file is bad, or if a "
-        "graph's splits overlap.",
+        epilog="For a graph, masks or boxes, --data.NAME=VALUE sets the DataModule's arguments. Exits with 1 if "
+        "a file is bad, or if a graph's splits overlap.",
     )
     parser.add_argument("path", metavar="PATH", help="a folder, a manifest or tar shards, local or by URL; or a graph")
     parser.add_argument("-j", "--workers", type=int, default=limits.usable_cores(), help="default: one per core")

@@ -52,7 +52,7 @@ class DetectionBatch(_DenseBatch):
     images: Any
     """A list of (3, H, W)."""
     targets: Any
-    """A dict per image, of `boxes` (xyxy pixels), `labels` (from 1), `image_id`, `area`, `iscrowd` and perhaps `masks`."""
+    """A dict per image: `boxes` (xyxy pixels), `labels` (from 1), `image_id`, `area`, `iscrowd` and `masks`."""
     ids: Tensor
     """int64 (N,) positions in the split's index."""
 

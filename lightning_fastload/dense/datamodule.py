@@ -20,6 +20,7 @@ from lightning_fastload.dense.sources.open import Opener
 from lightning_fastload.image.cache.options import ImageCache
 from lightning_fastload.image.datamodule import ImageDataModule
 from lightning_fastload.image.task import Annotator, ImageTask
+from lightning_fastload.runtime.lightning.ranks import is_distributed
 from lightning_fastload.vision.datamodule import Classes, Recipe, Source
 
 if TYPE_CHECKING:
@@ -51,8 +52,8 @@ class _DenseDataModule(ImageDataModule):
         if task.split.faults and self.on_error == "raise":
             faults = task.split.faults
             raise DataError(
-                f"{next(iter(faults.values()))[0]}. In the {split} split, {len(faults):,} of {len(task):,} samples have "
-                'such faults. `fastload check` lists them, and on_error="skip" goes on without them.'
+                f"{next(iter(faults.values()))[0]}. In the {split} split, {len(faults):,} of {len(task):,} samples "
+                'are bad. `fastload check` lists them, and on_error="skip" goes on without them.'
             )
         cache = self.cache if task.training else None
         return replace(task, annotator=self.make_annotator(task.split, cache), cache=cache)
@@ -67,8 +68,8 @@ class _DenseDataModule(ImageDataModule):
             return
         if any(self.cache.capped(size) != size for size in self.some_sizes("train")):
             message = (
-                f"The recipe does not resize, so training sees the images at the cache's short_side={self.cache.short_side}, "
-                "and evaluation at their own size. A 'tiled' cache keeps the size."
+                f"The recipe does not resize, so training sees the images at the cache's short_side of "
+                f"{self.cache.short_side}, and evaluation at their own size. A 'tiled' cache keeps the size."
             )
             warnings.warn(message, FastloadWarning, stacklevel=2)
 
@@ -152,6 +153,13 @@ class DetectionDataModule(_DenseDataModule):
         super().__init__(source, recipe=recipe, eval_recipe=eval_recipe, classes=classes, **options)
         self.masks = check_flag("masks", masks)
         self._index.opener = Opener(Layouts(False, self.masks))
+
+    def setup(self, stage: str) -> None:
+        super().setup(stage)
+        if is_distributed():
+            from lightning_fastload.dense.even_ranks import evened_out  # torchmetrics' detection is slow to import.
+
+            self._undo.enter_context(evened_out())
 
     def make_annotator(self, split: AnnotatedSplit, cache: ImageCache | None) -> Annotator:
         return ObjectAnnotator(split, cache, self.masks)

@@ -1,16 +1,15 @@
 """A reference LightningModule around any timm model."""
 
-import math
 from typing import Any
 
 import timm
-import torch
 import torch.nn.functional as F
 from lightning.pytorch import LightningModule
 from torch import Tensor
 
 from lightning_fastload.core.checks import check_choice
 from lightning_fastload.core.errors import ConfigError
+from lightning_fastload.models.schedule import adamw_with_cosine
 from lightning_fastload.models.sync_batchnorm import TimmSyncBatchNorm
 from lightning_fastload.runtime.lightning import internals
 from lightning_fastload.runtime.lightning.plain import builtin_containers
@@ -78,11 +77,7 @@ class ImageClassifier(LightningModule):
             self.log(f"{prefix}_accuracy", right.float().mean(), prog_bar=True, sync_dist=True)
 
     def configure_optimizers(self) -> Any:
-        optimizer = torch.optim.AdamW(self.parameters(), self.lr, weight_decay=self.weight_decay)
-        steps = self.trainer.estimated_stepping_batches
-        # Not OneCycleLR, which stores its length, and so raises when a run is resumed with more epochs.
-        schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: _warm_up_and_decay(step, steps))
-        return [optimizer], [{"scheduler": schedule, "interval": "step"}]
+        return adamw_with_cosine(self, self.lr, self.weight_decay)
 
     def _loss(self, outputs: Tensor, targets: Tensor, smoothing: float = 0.0) -> Tensor:
         if self.target_kind == "class":
@@ -90,9 +85,3 @@ class ImageClassifier(LightningModule):
         if self.target_kind == "multilabel":
             return F.binary_cross_entropy_with_logits(outputs, targets * (1 - smoothing) + smoothing / 2)
         return F.mse_loss(outputs, targets)
-
-
-def _warm_up_and_decay(step: int, steps: float) -> float:
-    if steps <= 0:  # Lightning's answer for a run without an end.
-        return 1.0
-    return min(1.0, (step + 1) / (0.15 * steps)) * (1 + math.cos(math.pi * min(1.0, step / steps))) / 2

@@ -43,7 +43,8 @@ class Layouts:
             return _already_read(read_mask_manifest(source))
         if not source.path:
             raise ConfigError(
-                f"A source is a path, a URL, [images, annotations], or a mapping from splits to those, not {source.given!r:.80}."
+                f"A source is a path, a URL, [images, annotations], or a mapping from splits to those, "
+                f"not {source.given!r:.80}."
             )
         if source.status is None:
             raise DataError(f"{source.path} does not exist.")
@@ -95,9 +96,7 @@ class Layouts:
     def _of_two(self, first: Source, second: Source) -> Readers:
         images, others, folder, path = Finder(first.storage), Finder(second.storage), first.path, second.path
         if not first.is_folder or second.status is None:
-            raise DataError(
-                f"In [images, annotations], {path + ' does not exist' if first.is_folder else folder + ' is no folder'}."
-            )
+            raise DataError(f"{path} does not exist." if first.is_folder else f"{folder} is no folder of images.")
         if second.is_file:
             return {"train": partial(read_coco, others, path, self.with_shapes, (images, folder))}
         names, masks = images.below(folder, IMAGES), masks_among(others.below(path, IMAGES)) if self.of_masks else []
@@ -119,8 +118,8 @@ class Layouts:
             return {split: lambda: Found.of(*finder.files([join(root, name) for name in names]))}
         masks = "folders such as images/ and masks/ whose files have the same names, " * self.of_masks
         raise DataError(
-            f"{root} holds no annotated images in a layout that we know: {masks}COCO's JSON, YOLO's text files or VOC's "
-            f"XML. Two places go as [images, annotations], and images alone as {{'predict': {root!r}}}."
+            f"{root} holds no annotated images in a layout that we know: {masks}COCO's JSON, YOLO's text files or "
+            f"VOC's XML. Two places go as [images, annotations], and images alone as {{'predict': {root!r}}}."
         )
 
 

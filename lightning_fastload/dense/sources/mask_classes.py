@@ -114,7 +114,8 @@ def _numbered(wanted: Wanted, given: list[str] | None, ignore_index: int) -> tup
     for key, value in wanted.items():
         if value not in numbers:
             raise ConfigError(
-                f"label_map turns {key} into {value!r}, which is neither one of the {len(names):,} classes nor ignore_index."
+                f"label_map turns {key} into {value!r}, which is neither one of the {len(names):,} classes "
+                "nor ignore_index."
             )
     return names, {key: numbers[value] for key, value in wanted.items()}
 
@@ -138,8 +139,8 @@ def _as_the_masks_show(masks: list[Files], names: list[str] | None, ignore_index
         white = numbers[-1]
         if names and len(names) != 2:
             raise DataError(
-                f"The masks, such as {values[white]}, hold only 0 and {white}, and there are {len(names)} classes. Give "
-                f"two, or say what is meant, as in label_map={{0: 0, {white}: 1}}."
+                f"The masks, such as {values[white]}, hold only 0 and {white}, and there are {len(names)} classes. "
+                f"Give two, or say what is meant, as in label_map={{0: 0, {white}: 1}}."
             )
         log.info("The masks hold only 0 and %d, which become the classes 0 and 1.", white)
         return Legend(names or ["background", "foreground"], {0: 0, white: 1})

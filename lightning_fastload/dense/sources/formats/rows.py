@@ -104,7 +104,7 @@ def read_each(
     finish: Callable[[ObjectRows, np.ndarray], Entry],
     key: tuple[Any, ...],
 ) -> tuple[Found, dict[str, Any]]:
-    """For formats with a file per image: the split, and its index's notes. `key` starts with what an entry is called."""
+    """For formats with a file per image: the split, and its index's notes. `key[0]` is what an entry is called."""
     rows = [row for row, pair in enumerate(pairs) if all(pair)]
     paths = [pair.annotation or pairs[rows[0]].annotation for pair in pairs]
     files, names = annotations.files(paths)
