@@ -51,7 +51,7 @@ class _Scanner:
     def _counts(self, annotation: Annotation, bad: list[BadFileError]) -> np.ndarray:
         classes, annotator = self._task.num_classes, self._annotator
         if isinstance(annotator, MaskAnnotator):
-            mask = annotation.class_mask(annotator.ignore_index).ravel("K")
+            mask = annotation.class_mask(annotator.ignore_index).ravel("K").astype(np.int64)
             return np.bincount(np.where(mask == annotator.ignore_index, classes, mask), minlength=classes + 1)
         for number in range(len(annotation.labels)) if annotator.with_masks else ():
             try:

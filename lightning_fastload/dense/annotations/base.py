@@ -32,7 +32,7 @@ class Annotation:
     decoded_size: Size = (0, 0)
     """Of the picture as it is decoded, and so of what `boxes` lie in."""
 
-    def class_mask(self, ignore_index: int) -> NDArray[np.int32]:
+    def class_mask(self, ignore_index: int) -> np.ndarray:
         """Raises `BadFileError`."""
         return np.full(self.size[::-1], ignore_index, np.int32)
 

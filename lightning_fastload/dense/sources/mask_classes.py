@@ -12,11 +12,10 @@ import numpy as np
 from lightning_fastload.cache.indexes import Entry, IndexCache
 from lightning_fastload.core.errors import BadFileError, ConfigError, DataError, FastloadWarning
 from lightning_fastload.core.log import log
-from lightning_fastload.dense.annotations.mask_files import LabelMap, MaskFiles, Stored, as_stored, stored_values
+from lightning_fastload.dense.annotations.mask_files import LabelMap, Mask, MaskFiles, Stored, as_stored, stored_values
 from lightning_fastload.dense.sources.categories import Category, categories_of, category, relabel
 from lightning_fastload.dense.sources.finder import stamp_of_all
 from lightning_fastload.dense.sources.found import Found, Legend
-from lightning_fastload.image.decoding.encoded import EncodedImage
 from lightning_fastload.sources.files import Files
 
 Wanted = dict[Stored | str, int | str | None]
@@ -174,7 +173,7 @@ def _values_in(files: Files, rows: Iterable[int]) -> dict[Stored, str]:
     for row, data in zip(rows := list(rows), files.read_many(rows), strict=True):
         with suppress(BadFileError):
             if not isinstance(data, BadFileError):
-                flat = stored_values(EncodedImage.inspect(files.path(row), data)).reshape(-1)
+                flat = stored_values(Mask.opened(files.path(row), data)).reshape(-1)
                 for value in np.unique(np.append(flat[1:][flat[1:] != flat[:-1]], flat[0]))[
                     : MOST_CLASSES + 1
                 ].tolist():

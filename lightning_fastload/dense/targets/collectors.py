@@ -26,7 +26,7 @@ class _Collector(ABC):
         self._views, self._info, self._job, self._capacity = views, rows.info, rows.job, len(rows.planned)
         self._targets: list[dict[int, Any]] = [{} for _ in views]
         self._sizes: dict[int, tuple[int, int]] = {}
-        self._backwards: list[dict[int, Matrix]] = [{} for _ in views]
+        self._matrices: list[dict[int, Matrix]] = [{} for _ in views]
 
     @abstractmethod
     def _moved(self, view: int, row: int, annotation: Annotation, legs: list[Leg]) -> Any: ...
@@ -41,14 +41,16 @@ class _Collector(ABC):
             legs += legs_of(steps.steps, cue.draws, cue.row, legs[-1].size)
             legs += legs_of(steps.steps, self._info.draws[view], row, legs[-1].size)
             self._targets[view][row] = self._moved(view, row, annotation, legs)
-            backwards = np.linalg.pinv(reduce(np.matmul, (leg.matrix for leg in reversed(legs))))
-            self._backwards[view][row] = backwards if steps.foreign is None else np.full((3, 3), np.nan)
+            self._matrices[view][row] = reduce(np.matmul, (leg.matrix for leg in reversed(legs)))
 
     def finish(self) -> None:
         info, rows = self._info, range(len(self._info))
         info.targets = [self._joined(view, [each[row] for row in rows]) for view, each in enumerate(self._targets)]
         info.notes["original_sizes"] = [self._sizes[row] for row in rows]
-        info.notes["to_original"] = [np.stack([each[row] for row in rows]) for each in self._backwards]
+        info.notes["to_original"] = [
+            np.linalg.pinv([matrices[row] for row in rows]) * (1 if steps.foreign is None else np.nan)
+            for steps, matrices in zip(self._views, self._matrices, strict=True)
+        ]
 
 
 class MaskCollector(_Collector):

@@ -32,7 +32,7 @@ class _Gather(NamedTuple):
                 self.axes[axis] = sources.take(places, mode="clip")
             elif leg.kind == "flip":
                 self.axes[axis] = sources[:: int(leg.matrix[axis, axis])].copy()
-            elif leg.kind == "cut":
+            else:
                 places -= int(leg.matrix[axis, 2])
                 places = within(places, len(sources), mode) if isinstance(mode, str) else places
                 inside = (places >= 0) & (places < len(sources))
@@ -40,7 +40,7 @@ class _Gather(NamedTuple):
 
     def into(self, mask: np.ndarray, target: np.ndarray | None = None) -> np.ndarray:
         columns, rows = self.axes
-        target = np.empty((len(rows), len(columns)), mask.dtype) if target is None else target
+        target = np.empty((len(rows), len(columns)), np.int32) if target is None else target
         _gather(mask, columns, rows, np.array(self.fills, np.int64), target)
         return target
 
@@ -61,7 +61,7 @@ class MaskMover:
             if leg.kind == "warp":
                 self._warps.append((self._last, np.linalg.pinv(leg.matrix), fill))
                 self._last = _Gather.whole(leg.size)
-            else:
+            elif leg.kind != "none":
                 self._last.follow(leg, fill)
 
     def into(self, mask: np.ndarray, target: np.ndarray) -> np.ndarray:
@@ -73,6 +73,7 @@ class MaskMover:
 @kernel
 def _gather(mask: np.ndarray, columns: np.ndarray, rows: np.ndarray, fills: np.ndarray, target: np.ndarray) -> None:
     """Where two steps have padded, the later one shows."""
+    places, padded = np.maximum(columns, 0).astype(np.uint32), np.flatnonzero(columns < 0)
     for y in range(len(rows)):
         row, line = rows[y], target[y]
         if y and row == rows[y - 1]:
@@ -85,7 +86,9 @@ def _gather(mask: np.ndarray, columns: np.ndarray, rows: np.ndarray, fills: np.n
         else:
             source = mask[row]
             for x in range(len(line)):
-                line[x] = source[np.uint64(columns[x])] if columns[x] >= 0 else fills[-1 - columns[x]]
+                line[x] = source[places[x]]
+            for x in padded:
+                line[x] = fills[-1 - columns[x]]
 
 
 @kernel(error_model="numpy")

@@ -8,7 +8,14 @@ import numpy as np
 from lightning_fastload.vision.backends.ragged_canvas import RaggedLayout
 from lightning_fastload.vision.geometry import Geometry
 from lightning_fastload.vision.kernels.numba.resize import Pixels, Region, resize_into
-from lightning_fastload.vision.kernels.numba.steps import BATCH_KERNELS, FRAME_KERNELS, Edit, edits_of, head_edits
+from lightning_fastload.vision.kernels.numba.steps import (
+    BATCH_KERNELS,
+    FRAME_KERNELS,
+    Edit,
+    edits_of,
+    head_edits,
+    padded_into,
+)
 from lightning_fastload.vision.kernels.numba.store import store_interleaved, store_planar
 from lightning_fastload.vision.rows import Rows
 from lightning_fastload.vision.steps.conversions import Normalise
@@ -81,9 +88,10 @@ class Canvas:
 
     def resized_into(self, row: int, pixels: Pixels, region: Region, geometry: Geometry) -> bool:
         """Resize and store an image without edits in one pass, if its geometry allows."""
-        if not geometry.fills_canvas:
-            return False
         layout, target = self._layout, self._batch[row]
+        if not geometry.fills_canvas:
+            padding, normalisation = layout.steps.first.padding, (layout.scale, layout.shift)
+            return layout.planar and padded_into(pixels, region, geometry, padding, normalisation, target)
         target = target if layout.planar else target.reshape(1, len(target), -1)
         resize_into(pixels, region, geometry.bicubic, target, geometry.flips[0], layout.per_column)
         return True

@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from lightning_fastload.vision.geometry import Cut, Move, Scale, Size
+from lightning_fastload.vision.geometry import Cut, Flip, Move, Scale, Size
 from lightning_fastload.vision.steps.base import Step
 from lightning_fastload.vision.steps.framing import Boxes, Framing, GeometricStep
 from lightning_fastload.vision.steps.ops import WARPS, PixelOps
@@ -15,6 +15,7 @@ Matrix = NDArray[np.float64]
 """3 x 3, for points (x, y, 1)."""
 
 _CORNERS = [0, 1, 2, 1, 2, 3, 0, 3]
+_IDENTITY = np.eye(3)
 
 
 class Leg(NamedTuple):
@@ -27,6 +28,8 @@ class Leg(NamedTuple):
 
     @classmethod
     def scaling(cls, before: Size, after: Size, step: Step) -> "Leg":
+        if before == after:
+            return cls("none", _IDENTITY, after, step)
         return cls("scale", np.diag([after[0] / before[0], after[1] / before[1], 1]), after, step)
 
 
@@ -46,8 +49,8 @@ def legs_of(steps: Iterable[Step], draws: Iterable[Any], row: int, size: Size) -
 
 
 def _leg_of(move: Move | None, row: int, size: Size, step: Step) -> Leg:
-    if move is None:
-        return Leg("none", np.eye(3), size, step)
+    if move is None or (isinstance(move, Flip) and not move.flipped[row].any()):
+        return Leg("none", _IDENTITY, size, step)
     if isinstance(move, Scale):
         return Leg.scaling(size, tuple(move.size[row].tolist()), step)
     if isinstance(move, Cut):

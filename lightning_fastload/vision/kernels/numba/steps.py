@@ -9,7 +9,8 @@ import numpy as np
 from lightning_fastload.vision.geometry import Geometry
 from lightning_fastload.vision.kernels.arrays import erase, extend, mixed_part
 from lightning_fastload.vision.kernels.numba.ops import apply_ops
-from lightning_fastload.vision.kernels.numba.resize import Pixels, Region, resize
+from lightning_fastload.vision.kernels.numba.resize import Pixels, Region, resize, resize_into
+from lightning_fastload.vision.kernels.numba.store import store_padded
 from lightning_fastload.vision.steps.base import Colour, Step
 from lightning_fastload.vision.steps.conversions import ChannelsFirst
 from lightning_fastload.vision.steps.erasing import Erase, fills
@@ -35,6 +36,18 @@ def framed(window: Pixels, region: Region, geometry: Geometry, padding: Colour |
         canvas.reshape(height, -1)[:] = np.tile(np.array(padding, np.uint8), width)
     canvas[y : y + pixels.shape[0], x : x + pixels.shape[1]] = pixels[: height - y, : width - x]
     return canvas
+
+
+def padded_into(
+    window: Pixels, region: Region, geometry: Geometry, padding: Colour | None, normalisation: Any, target: np.ndarray
+) -> bool:
+    """As `framed`, but normalised into three planes, which spares two passes over the canvas. False if it cannot."""
+    if padding is None or geometry.flips[1] or geometry.transpose:
+        return False
+    planes = np.empty((3, *geometry.size[::-1]), np.uint8)
+    resize_into(window, region, geometry.bicubic, planes, geometry.flips[0])
+    store_padded(planes, *geometry.offset, np.array(padding, np.uint8), *normalisation, target)
+    return True
 
 
 def edits_of(steps: Iterable[Step], draws: Iterable[Any], row: int) -> list[Edit]:

@@ -21,6 +21,32 @@ def store_planar(pixels: Pixels, scale: NDArray[np.float32], shift: NDArray[np.f
 
 
 @kernel(fastmath={"contract"})
+def store_padded(
+    planes: Pixels,
+    x: int,
+    y: int,
+    fill: Pixels,
+    scale: NDArray[np.float32],
+    shift: NDArray[np.float32],
+    target: np.ndarray,
+) -> None:
+    """(3, h, w) pixels go to (x, y) of the target's planes, and `fill` around them."""
+    _, height, width = planes.shape
+    for channel in range(3):
+        factor, term = scale[channel], shift[channel]
+        around = np.float32(fill[channel]) * factor + term
+        for row in range(target.shape[1]):
+            line = target[channel, row]
+            if not y <= row < y + height:
+                line[:] = around
+                continue
+            line[:x], line[x + width :] = around, around
+            source, inside = planes[channel, row - y], line[x:]
+            for column in range(min(width, len(inside))):
+                inside[column] = np.float32(source[column]) * factor + term
+
+
+@kernel(fastmath={"contract"})
 def store_interleaved(
     pixels: Pixels, scales: NDArray[np.float32], shifts: NDArray[np.float32], target: np.ndarray
 ) -> None:
