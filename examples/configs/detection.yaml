@@ -12,7 +12,7 @@ data:
     backend: cpu
     batch_size: 8
     recipe:
-      class_path: Compose
+      class_path: torchvision.transforms.v2.Compose
       init_args:
         transforms:
           - ToImage

@@ -13,7 +13,7 @@ data:
     batch_size: 8
     eval_batch_size: 1
     recipe:
-      class_path: Compose
+      class_path: torchvision.transforms.v2.Compose
       init_args:
         transforms:
           - {class_path: RandomResize, init_args: {min_size: 260, max_size: 1040}}

@@ -1,6 +1,5 @@
 """The DataModules for segmentation and for detection."""
 
-import warnings
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -11,7 +10,7 @@ import torch
 from torchvision.transforms import v2
 
 from lightning_fastload.core.checks import check_flag, check_int
-from lightning_fastload.core.errors import ConfigError, DataError, FastloadWarning
+from lightning_fastload.core.errors import ConfigError, DataError
 from lightning_fastload.dense.annotations.base import AnnotatedSplit
 from lightning_fastload.dense.annotator import MaskAnnotator, ObjectAnnotator
 from lightning_fastload.dense.sources.layouts import Layouts
@@ -57,21 +56,6 @@ class _DenseDataModule(ImageDataModule):
             )
         cache = self.cache if task.training else None
         return replace(task, annotator=self.make_annotator(task.split, cache), cache=cache)
-
-    def setup(self, stage: str) -> None:
-        super().setup(stage)
-        if (
-            stage != "fit"
-            or self.cache is None
-            or any(getattr(part, "scales", False) for part in self.views(True).steps[0].parts)
-        ):
-            return
-        if any(self.cache.capped(size) != size for size in self.some_sizes("train")):
-            message = (
-                f"The recipe does not resize, so training sees the images at the cache's short_side of "
-                f"{self.cache.short_side}, and evaluation at their own size. A 'tiled' cache keeps the size."
-            )
-            warnings.warn(message, FastloadWarning, stacklevel=2)
 
     def make_weights(self) -> np.ndarray:
         if isinstance(self.sample_weights, str) and not self.targets().any():

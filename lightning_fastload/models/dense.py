@@ -18,7 +18,7 @@ from lightning_fastload.models.schedule import adamw_with_cosine
 from lightning_fastload.models.sync_batchnorm import TimmSyncBatchNorm
 from lightning_fastload.runtime.lightning import internals
 
-_ANCHOR_PER_STRIDE = 4
+_ANCHOR_PER_STRIDE, _ANCHOR_RATIOS = 4, (0.5, 1.0, 2.0)
 
 
 class _Pyramid(nn.Module):
@@ -156,15 +156,14 @@ class Detector(_DenseModule):
         super().__init__()
         self.save_hyperparameters()
         pyramid = _Pyramid(model, pretrained, 3, channels)
-        sizes = [
-            (side := _ANCHOR_PER_STRIDE * stride, side * 3 // 2) for stride in pyramid.body.feature_info.reduction()
-        ]
+        sides = [_ANCHOR_PER_STRIDE * stride for stride in pyramid.body.feature_info.reduction()]
+        anchors = AnchorGenerator([(side // 2, side, side * 3 // 2) for side in sides], [_ANCHOR_RATIOS] * len(sides))
         self.network = FasterRCNN(
             pyramid,
             num_classes,
             min_size=short_side,
             max_size=2 * short_side,
-            rpn_anchor_generator=AnchorGenerator([(side // 2, side, wider) for side, wider in sizes]),
+            rpn_anchor_generator=anchors,
             rpn_post_nms_top_n_train=4 * proposals,
             rpn_post_nms_top_n_test=proposals,
             box_roi_pool=MultiScaleRoIAlign(pyramid.names, 7, 2),

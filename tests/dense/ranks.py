@@ -17,7 +17,8 @@ from tests.support.trainers import quiet_trainer
 
 class Shifted(Segmenter):
     def validation_step(self, batch, batch_idx):
-        self._answers = lambda _: batch.masks.roll(3, -1) % 255
+        # Not rolled around, which would depend on how the batch is padded.
+        self._answers = lambda _: torch.nn.functional.pad(batch.masks, (3, -3)) % 255
         super().validation_step(batch, batch_idx)
 
 

@@ -13,7 +13,7 @@ from PIL import Image
 from torchvision import tv_tensors
 from torchvision.transforms import v2
 
-from lightning_fastload import DetectionDataModule, FastloadWarning, ImageCache, SegmentationDataModule, tune
+from lightning_fastload import DetectionDataModule, FastloadError, ImageCache, SegmentationDataModule, tune
 from lightning_fastload.cli.main import main
 from lightning_fastload.models.dense_data import write_scenes
 from lightning_fastload.tuning.detect import detect_data
@@ -55,8 +55,8 @@ def test_annotations_follow_the_images_into_a_cache(tmp_path, form):
     assert (ours == plain).float().mean() > 0.95
 
 
-def test_a_cache_that_shrinks_only_the_training_images_is_mentioned(tmp_path):
-    with pytest.warns(FastloadWarning, match="does not resize"):
+def test_a_cache_must_not_shrink_images_that_the_recipe_leaves_whole(tmp_path):
+    with pytest.raises(FastloadError, match="does not always resize"):
         detection(write_coco(tmp_path / "x"), cache=ImageCache("raw", tmp_path / "cache", 32)).setup("fit")
 
 
@@ -97,7 +97,7 @@ def test_preview_draws_masks_and_boxes(tmp_path):
 
 def test_tune_and_the_time_per_step(scenes):
     data = DetectionDataModule(scenes, batch_size=2)
-    assert tune(data, budget_s=0.3, backends=["cpu"], num_workers=[0]).best.backend == "cpu"
+    assert tune(data, budget_s=0.3, backends=["cpu"], num_workers=[0]).best["backend"] == "cpu"
     assert "decode" in data.time_steps()
 
 

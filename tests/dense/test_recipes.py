@@ -76,7 +76,7 @@ def assert_alike(batch, image, target):
 def test_fixed_steps_give_torchvisions_boxes_and_masks(pets, pairs, originals, name):
     steps = FIXED[name]
     for batch, original in zip(batches(detection(pets, steps, masks=True)), originals, strict=True):
-        if len(original[1]["boxes"]):
+        if len(original[1]["boxes"]) and name != "reflection":  # torchvision reflects no boxes.
             assert_alike(batch, *v2.Compose(steps)(*original))
     steps = [each for each in steps if "Boxes" not in type(each).__name__]
     for mask, key, (image, _) in zip(targets(segmentation(pairs, steps)), SIZES, originals, strict=True):
@@ -169,8 +169,8 @@ def test_evaluation_sees_whole_pictures(pets):
 def test_views_and_timms_recipe_move_their_own_masks(pairs):
     recipes = [ImageRecipe(48, auto_augment="rand-m9-n3"), v2.Compose([v2.RandomHorizontalFlip(1)])]
     for backend in ("cpu", "synthetic"):
-        images, masks = batches(segmentation(pairs, recipe=recipes, batch_size=3, backend=backend))[-1]
-        assert [each.shape[0] for each in (*images, *masks)] == [1] * 4
+        images, masks = batches(segmentation(pairs, recipe=recipes, batch_size=2, backend=backend))[0]
+        assert [each.shape[0] for each in (*images, *masks)] == [2] * 4
         assert masks[0].shape[1:] == (48, 48)
     np.testing.assert_array_equal(masks[1][0, :60, :80], mask_of("a")[:, ::-1])
 
@@ -183,7 +183,7 @@ class PadIfSmaller(v2.Transform):
         return {"padding": [0, 0, max(70 - width, 0), max(70 - height, 0)]}
 
     def transform(self, value, params):
-        return F.pad(value, params["padding"], fill=255 * isinstance(value, tv_tensors.Mask))
+        return F.pad(value, params["padding"], fill=255 * (isinstance(value, tv_tensors.Mask) and value.ndim == 2))
 
 
 @pytest.mark.parametrize("backend", ["cpu", "pytorch"])

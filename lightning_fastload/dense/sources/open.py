@@ -63,7 +63,7 @@ class Opener:
                     f"val_split={val_split} is given, but there is a val split already: {found['val'].part.where(0)}."
                 )
             found["val"] = train = found["train"]
-            rows["val"] = held_out(train.part, _targets(train), "class", val_split, val_groups)
+            rows["val"] = held_out(train.part, _strata(train), "class", val_split, val_groups)
             rows["train"] = ~rows["val"]
         splits: dict[str, Any] = {split: _split(found[split], rows[split], fields) for split in in_order(found)}
         return Catalog(splits, list(names), "masks" if self.layouts.of_masks else "boxes")
@@ -107,6 +107,12 @@ def _with_fields(found: Found, fields: Sequence[str]) -> Found:
 
 def _targets(found: Found) -> np.ndarray:
     return np.zeros(len(found.part), np.int64) if found.objects is None else rarest_labels(found.objects)
+
+
+def _strata(found: Found) -> np.ndarray:
+    """Images that are alone in their rarest class go together, or none of them would ever be held out."""
+    targets = _targets(found)
+    return np.where(np.bincount(targets)[targets] > 1, targets, 0)
 
 
 def _split(found: Found, keep: np.ndarray, fields: Sequence[str]) -> AnnotatedSplit:

@@ -13,6 +13,7 @@ from lightning_fastload.vision.recipes.image_recipe import ImageRecipe
 from lightning_fastload.vision.steps.base import Step
 from lightning_fastload.vision.steps.boxes import IoUCrop
 from lightning_fastload.vision.steps.colour import Apply, ColourJitter
+from lightning_fastload.vision.steps.conversions import Normalise
 from lightning_fastload.vision.steps.framing import GeometricStep, Reframe
 from lightning_fastload.vision.steps.geometric import ZoomOut
 from lightning_fastload.vision.steps.sequence import Steps
@@ -46,14 +47,21 @@ def check_fit(cache: ImageCache, steps: Steps, some_sizes: Callable[[], Sequence
                 )
             if not part.when:
                 return
+        elif isinstance(part, Normalise):
+            break
         elif not _ignores_scale(part):
-            if (largest := max(map(min, some_sizes()), default=0)) > cache.short_side:
-                raise ConfigError(
-                    f"The cache's short_side={cache.short_side} is too small for {part.name}, which works on the "
-                    f"original's pixels, and some images have a short side of {largest}. Resize first, raise "
-                    "short_side, or use a 'tiled' cache."
-                )
+            _require_whole(cache, some_sizes(), f"{part.name}, which works on the original's pixels")
             return
+    if steps.foreign is None:
+        _require_whole(cache, some_sizes(), "a recipe that does not always resize")
+
+
+def _require_whole(cache: ImageCache, sizes: Sequence[Size], needer: str) -> None:
+    if (largest := max(map(min, sizes), default=0)) > cache.short_side:
+        raise ConfigError(
+            f"The cache's short_side={cache.short_side} is too small for {needer}, and some images have a short side "
+            f"of {largest}. Resize first, raise short_side, or use a 'tiled' cache."
+        )
 
 
 def _ignores_scale(step: Step) -> bool:

@@ -87,7 +87,7 @@ class ZipStorage(Storage):
         if (index := self._find(path)) is not None:
             size, check = int(self.members.lengths[index, 0]), int(self.members.places["check"][index, 0])
             return Stat(False, size, stamp_of(size, check))
-        if path == self.path or self._below(path):
+        if path == self.path or (path.startswith(self.path + "/") and self._below(path)):
             return Stat(True, 0, UNKNOWN)
         raise MissingFileError(path, "the archive has no such member")
 

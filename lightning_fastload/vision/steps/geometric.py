@@ -140,8 +140,10 @@ class ScaleJitter(Scaling):
     factors: Range
 
     def moves(self, keys: Keys, sizes: Pairs) -> list[Move]:
-        factors = (self.size / sizes).min(axis=1) * draw_between(keys, "scale jitter", self.factors)
-        return [self.scaled(keys, sizes * factors[:, None], "jitter filter")]
+        # In float32, as in torchvision, where that decides which way a whole number is cut off.
+        fitting, drawn = (self.size / sizes).min(axis=1), draw_between(keys, "scale jitter", self.factors)
+        factors = np.multiply(fitting, drawn, dtype=np.float32)
+        return [self.scaled(keys, sizes.astype(np.float32) * factors[:, None], "jitter filter")]
 
     def without_chance(self) -> list[Step]:
         return [Resize(self.size, "inside", interpolation=self.fixed_interpolation)]
