@@ -70,7 +70,9 @@ def check(data: Any, workers: int) -> CheckResult:
                 progress.update(len(planned))
                 found[split].append(findings)
     heading, rest = ("pixels", "(ignored)") if data.target_kind == "masks" else ("objects", "(images without)")
-    counts = np.array([[*sum(each.counts for each in some), len(tasks[split])] for split, some in found.items()]).T
+    counts = np.array(
+        [[*np.sum([each.counts for each in some], axis=0), len(tasks[split])] for split, some in found.items()]
+    ).T
     rows = [
         [name, *(f"{count:,}" for count in row)]
         for name, row in zip([*data.classes, rest, "(images)"], counts, strict=True)

@@ -12,11 +12,11 @@ from lightning_fastload.core.errors import ConfigError, FastloadWarning
 from lightning_fastload.core.keys import derive_key
 from lightning_fastload.core.log import log
 from lightning_fastload.image.advice import ADVICE
-from lightning_fastload.image.cache.fill import Filling, fill_caches
 from lightning_fastload.image.cache.fit import check_fit, warn_if_below
 from lightning_fastload.image.cache.options import ImageCache
 from lightning_fastload.image.decoding.encoded import SUFFIXES, EncodedImage
 from lightning_fastload.image.decoding.tones import Tones
+from lightning_fastload.image.filling import Filling, fill_caches
 from lightning_fastload.image.originals import Originals
 from lightning_fastload.image.step_times import time_steps
 from lightning_fastload.image.task import ImageTask

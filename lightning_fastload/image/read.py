@@ -44,7 +44,7 @@ class ImageProducer:
         self.task, self.user_objects = task, task.user_objects
         self.images = Originals(task.split.files, task.exif, task.tones, task.declared_size)
         if task.cache is not None and (task.training or (self.caches_crops and task.has_fixed_crops)):
-            from lightning_fastload.image.cache.reader import CachedImages  # It needs POSIX file locks.
+            from lightning_fastload.image.cached import CachedImages  # It needs POSIX file locks.
 
             self.images = CachedImages(task, task.cache, task.tones)
 

@@ -25,8 +25,9 @@ class _Pyramid(nn.Module):
     def __init__(self, model: str, pretrained: bool, levels: int, channels: int) -> None:
         super().__init__()
         last = tuple(range(-levels, 0))
-        self.body: Any = timm.create_model(model, pretrained=pretrained, features_only=True, out_indices=last)
-        self.top_down = FeaturePyramidNetwork(self.body.feature_info.channels(), channels)
+        body: Any = timm.create_model(model, pretrained=pretrained, features_only=True, out_indices=last)
+        self.body, self.top_down = body, FeaturePyramidNetwork(body.feature_info.channels(), channels)
+        self.strides: list[int] = body.feature_info.reduction()
         self.out_channels, self.names = channels, list(map(str, range(levels)))
 
     def forward(self, images: Tensor) -> dict[str, Tensor]:
@@ -156,7 +157,7 @@ class Detector(_DenseModule):
         super().__init__()
         self.save_hyperparameters()
         pyramid = _Pyramid(model, pretrained, 3, channels)
-        sides = [_ANCHOR_PER_STRIDE * stride for stride in pyramid.body.feature_info.reduction()]
+        sides = [_ANCHOR_PER_STRIDE * stride for stride in pyramid.strides]
         anchors = AnchorGenerator([(side // 2, side, side * 3 // 2) for side in sides], [_ANCHOR_RATIOS] * len(sides))
         self.network = FasterRCNN(
             pyramid,

@@ -35,7 +35,9 @@ def _scene(size: tuple[int, int], generator: np.random.Generator) -> tuple[Image
     image, mask, lines = backdrop.resize((width, height), Image.Resampling.BICUBIC), Image.new("L", (width, height)), []
     for half in np.flatnonzero(generator.random(2) < 0.8).tolist():
         side, shape = int(min(width // 2, height) * generator.uniform(0.4, 0.9)), int(generator.integers(len(SHAPES)))
-        left, top = half * (width // 2) + generator.integers(width // 2 - side), generator.integers(height - side)
+        left, top = (
+            generator.integers([width // 2 - side, height - side]) + np.array([half * (width // 2), 0])
+        ).tolist()
         right, bottom, colour = left + side - 1, top + side - 1, tuple(generator.integers(130, 240, 3).tolist())
         for pen, fill in ((ImageDraw.Draw(image), colour), (ImageDraw.Draw(mask), shape + 1)):
             if SHAPES[shape] == "triangle":

@@ -28,6 +28,12 @@ class Split:
     def __len__(self) -> int:
         return len(self.files)
 
+    def freeze(self, at: float | None) -> None:
+        """As `Files.freeze`, for all that a sample is read from."""
+        self.files.freeze(at)
+        for each in self.fields.values():
+            each.freeze(at)
+
     def fields_of(self, ids: Sequence[int]) -> dict[str, list[Any]]:
         return {name: each.take(ids) for name, each in self.fields.items()}
 

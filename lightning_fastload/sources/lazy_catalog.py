@@ -40,8 +40,7 @@ class LazyCatalog:
         """For a run, which refuses any file that is written between the first call and `thaw`."""
         split = self.catalog.splits[name]
         self._frozen_at = self._frozen_at or time()
-        for each in (split.files, *split.fields.values()):
-            each.freeze(self._frozen_at)
+        split.freeze(self._frozen_at)
         return self._prepared(name, reading)[0]
 
     def shard_order(self, name: str) -> ShardOrder | None:

@@ -2,6 +2,7 @@
 
 import json
 import re
+import time
 from functools import partial
 
 import numpy as np
@@ -176,3 +177,12 @@ def test_check_counts_pixels(tmp_path, capsys):
         main(["check", str(write_pairs(tmp_path)), "-j", "0", "--data.label_map={3: owl, 2: null, others: rest}"]) == 0
     )
     assert re.search(r"pixels +train\nowl +1,296\nrest +14,100\n\(ignored\) +2,500\n", capsys.readouterr().out)
+
+
+def test_a_mask_that_is_replaced_during_a_run_stops_it_by_name(tmp_path):
+    loader = segmentation(write_pairs(tmp_path)).train_dataloader()
+    assert len(list(loader)) == len(SIZES)
+    time.sleep(0.05)  # File times come from a coarser clock.
+    put(tmp_path / "masks" / "b.png", mask_of("b")[::-1])
+    with pytest.raises(FastloadError, match=r"masks/b\.png"):
+        list(loader)

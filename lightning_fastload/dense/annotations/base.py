@@ -51,6 +51,9 @@ class Annotations:
         """What the index does not hold."""
         return repeat(b"", len(rows))
 
+    def freeze(self, at: float | None) -> None:
+        """As `Files.freeze`, for what the index does not hold."""
+
     def declared_size(self, row: int) -> Size | None:
         return None
 
@@ -67,3 +70,7 @@ class AnnotatedSplit(Split):
     rows: NDArray[np.int64]
     """Where each sample is among `annotations`, which `val_split` does not divide."""
     faults: Mapping[int, list[BadFileError]]
+
+    def freeze(self, at: float | None) -> None:
+        super().freeze(at)
+        self.annotations.freeze(at)

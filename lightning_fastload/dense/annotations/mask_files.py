@@ -122,7 +122,7 @@ def _by_pillow(mask: Mask, palette_as_colours: bool) -> np.ndarray:
     if values.dtype.kind in "bf" or not values.dtype.isnative:
         if not np.array_equal(whole := np.nan_to_num(values).astype(np.int32), values):
             raise BadFileError(mask.path, "it holds fractions, which are no classes")
-        values = whole
+        return whole
     return values
 
 
@@ -169,6 +169,9 @@ class MaskFiles(Annotations):
     files: Files
     label_map: LabelMap
     exif: bool
+
+    def freeze(self, at: float | None) -> None:
+        self.files.freeze(at)
 
     def read_many(self, rows: Sequence[int]) -> Iterator[bytes | BadFileError]:
         return self.files.read_many(rows)

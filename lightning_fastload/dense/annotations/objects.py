@@ -16,7 +16,7 @@ from lightning_fastload.vision.geometry import Size
 def lie_outside(boxes: np.ndarray, sizes: np.ndarray | Size) -> NDArray[np.bool_]:
     """A box without an area may lie on the edge."""
     low, high = boxes[:, :2], boxes[:, 2:]
-    return np.where(high > low, (high <= 0) | (low >= sizes), (high < 0) | (low > sizes)).any(axis=1)
+    return np.any(np.where(high > low, (high <= 0) | (low >= sizes), (high < 0) | (low > sizes)), axis=1)
 
 
 def outside_reason(box: np.ndarray, size: Size) -> str:

@@ -29,7 +29,7 @@ class PlainPng(NamedTuple):
         width, height, bits, colours, methods = _HEADER.unpack_from(data, len(_START))
         if bits != 8 or colours not in (_GREY, _PALETTE) or any(methods) or not 0 < width * height <= MOST_PIXELS:
             return None
-        at, pieces = 8, []
+        at, pieces = 8, list[bytes]()
         while at + _CHUNK.size <= len(data):
             length, name = _CHUNK.unpack_from(data, at)
             if name in (b"IEND", b"eXIf"):
@@ -43,7 +43,7 @@ class PlainPng(NamedTuple):
         (width, height), stream = self.size, zlib_ng.decompressobj()
         try:
             rows = np.frombuffer(stream.decompress(self.compressed, height * (width + 1) + 1), np.uint8)
-        except zlib_ng.error:
+        except zlib_ng.error:  # type: ignore[misc]
             return None
         if len(rows) != height * (width + 1) or not stream.eof or rows[:: width + 1].max() > _PAETH:
             return None
@@ -65,14 +65,14 @@ def _unfiltered(rows: NDArray[np.uint8]) -> NDArray[np.uint8]:
             for x in range(width):
                 line[x] = given[x] + above[x]
         else:
-            left = corner = 0
+            left = corner = np.int64(0)
             for x in range(width):
                 guess, up = left, np.int64(above[x])
                 if kind == _AVERAGE:
                     guess = (left + up) >> 1
                 elif kind == _PAETH and up != corner:
                     from_left, from_up, from_corner = abs(up - corner), abs(left - corner), abs(left + up - 2 * corner)
-                    if from_left > min(from_up, from_corner):
+                    if from_left > from_up or from_left > from_corner:
                         guess = up if from_up <= from_corner else corner
                 left, corner = (guess + np.int64(given[x])) & 255, up
                 line[x] = left

@@ -35,7 +35,8 @@ def rasterised(shape: bytes, size: Size, are_shares: bool) -> NDArray[np.uint8]:
 
     width, height = size
     if shape[:1] == _RUNS:
-        runs = _runs(*json.loads(shape[1:]), size)
+        declared, counts = json.loads(shape[1:])
+        runs = _runs(declared, counts, size)
         encoded = coco.frPyObjects(runs, height, width) if isinstance(runs["counts"], list) else runs
     elif shape[:1] == _POLYGONS:
         if not (polygons := _polygons(np.frombuffer(shape[1:]), size, are_shares)):

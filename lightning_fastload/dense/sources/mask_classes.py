@@ -64,9 +64,8 @@ def classes_of_masks(
     if wanted is None:
         legend = next((found.legend for found in splits if found.legend), None)
         if legend is None or legend.classes is None:
-            legend = _as_the_masks_show(
-                [found.masks for found in splits if found.masks], given or (legend and legend.names), ignore_index
-            )
+            masks = [found.masks for found in splits if found.masks]
+            legend = _as_the_masks_show(masks, given or (legend.names if legend else None), ignore_index)
         elif given and len(given) != len(legend.names):
             raise ConfigError(
                 f"classes has {len(given)} names, and the dataset has {len(legend.names)} classes. Pass label_map= too."

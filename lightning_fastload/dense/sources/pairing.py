@@ -110,7 +110,7 @@ def by_split(
         return {split: at(some, root, root) for split, some in listed.items()}
     has_roles = any(pair.image and role_of(folder_of(pair.image)) == "images" for pair in pairs)
     splits: dict[str | None, list[Pair]] = defaultdict(list)
-    strays = []
+    strays: list[Pair] = []
     for pair in pairs:
         is_stray = has_roles and not pair.annotation and role_of(folder_of(pair.image)) != "images"
         (strays if is_stray else splits[split_of(folder_of(pair.image or pair.annotation))]).append(pair)

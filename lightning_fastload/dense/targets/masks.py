@@ -54,7 +54,7 @@ class MaskMover:
 
     def __init__(self, size: Size, legs: Iterable[Leg], padding: int, own_fills: bool = True) -> None:
         self.size, self._last = size, _Gather.whole(size)
-        self._warps: list[tuple[_Gather, Matrix, int]] = []
+        self._warps: list[tuple[_Gather, np.ndarray, int]] = []
         for leg in legs:
             self.size = leg.size
             fill = leg.step.mask_fill if own_fills and leg.step.mask_fill is not None else padding
@@ -87,8 +87,8 @@ def _gather(mask: np.ndarray, columns: np.ndarray, rows: np.ndarray, fills: np.n
             source = mask[row]
             for x in range(len(line)):
                 line[x] = source[places[x]]
-            for x in padded:
-                line[x] = fills[-1 - columns[x]]
+            for column in padded:
+                line[column] = fills[-1 - columns[column]]
 
 
 @kernel(error_model="numpy")

@@ -37,6 +37,6 @@ class ImageBackend(VisionBackend[ImageTask]):
 
     @cached_property
     def _cached(self) -> Any:
-        from lightning_fastload.image.cache.reader import CachedImages  # It needs POSIX file locks.
+        from lightning_fastload.image.cached import CachedImages  # It needs POSIX file locks.
 
         return self.task.cache and CachedImages(self.task, self.task.cache, self.task.tones).store

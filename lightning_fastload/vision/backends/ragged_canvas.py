@@ -21,7 +21,8 @@ class RaggedLayout:
     def __init__(self, steps: Steps, complete: bool) -> None:
         following: Any = steps.steps[steps.head]
         self.steps, self.normalises = steps, complete and isinstance(following, Normalise)
-        self.scale, self.shift = following.scale_and_shift() if self.normalises else (None, None)
+        factors: tuple[Any, Any] = following.scale_and_shift() if self.normalises else (None, None)
+        self.scale, self.shift = factors
         self.done = steps.head + self.normalises
 
     def canvas(self, rows: Rows, view: int) -> "RaggedCanvas":

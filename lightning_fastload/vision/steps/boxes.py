@@ -48,7 +48,7 @@ class IoUCrop(GeometricStep):
 
     def keeps(self, boxes: Boxes, size: tuple[int, int]) -> Mask:
         centres = (boxes[:, :2] + boxes[:, 2:]) / 2
-        return ((centres > 0) & (centres < size)).all(axis=1)
+        return np.all((centres > 0) & (centres < size), axis=1)
 
     def _trials(self, keys: Keys, sizes: Pairs, attempt: int) -> np.ndarray:
         """The corners and the extents, by sample and trial."""

@@ -60,7 +60,7 @@ class Framing:
 
     def of_row(self, row: int) -> "Framing":
         rows = slice(row, row + 1)
-        moves = [move._make(each[rows] for each in move) for move in self.moves]
+        moves = [move._replace(**{name: each[rows] for name, each in move._asdict().items()}) for move in self.moves]
         return Framing(self.before[rows], self.after[rows], moves, {})
 
     @cached_property

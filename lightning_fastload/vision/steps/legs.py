@@ -38,7 +38,7 @@ def legs_of(steps: Iterable[Step], draws: Iterable[Any], row: int, size: Size) -
     for step, drawn in zip(steps, draws, strict=False):
         if isinstance(drawn, Framing):
             for part, applies, moves in drawn.trail:
-                for move in (moves or [None]) if applies[row] else ():
+                for move in (moves or (None,)) if applies[row] else ():
                     yield (leg := _leg_of(move, row, size, part))
                     size = leg.size
         elif isinstance(step, PixelOps) and drawn is not None:
@@ -73,7 +73,7 @@ def followed(boxes: Boxes, legs: Iterable[Leg]) -> tuple[Boxes, NDArray[np.int64
     boxes = boxes[kept]
     for leg in legs if len(kept) else ():
         boxes = boxes if leg.kind == "none" else bounds_after(leg.matrix, boxes)
-        stays = leg.step.keeps(boxes, leg.size) if isinstance(leg.step, GeometricStep) else True
+        stays: Any = leg.step.keeps(boxes, leg.size) if isinstance(leg.step, GeometricStep) else True
         boxes = np.minimum(np.maximum(boxes, 0), leg.size * 2)
         stays = stays & (boxes[:, 2:] > boxes[:, :2]).all(axis=1)
         boxes, kept = boxes[stays], kept[stays]

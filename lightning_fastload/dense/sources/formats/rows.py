@@ -59,7 +59,7 @@ class ObjectRows:
         self._check_boxes(numbers[:, :4], np.ones((len(rows), 2), int) if are_shares else sizes[rows])
         with np.errstate(over="ignore"):
             numbers = numbers[order].astype(np.float32)
-        arrays = {
+        arrays: dict[str, np.ndarray] = {
             "sizes": sizes.astype(np.int32),
             "starts": rows[order].searchsorted(np.arange(len(sizes) + 1)),
             "boxes": numbers[:, :4].copy(),
@@ -73,7 +73,7 @@ class ObjectRows:
         return Entry(notes | {"faults": self.faults, "are_shares": are_shares}, arrays)
 
     def _check_boxes(self, boxes: np.ndarray, sizes: np.ndarray) -> None:
-        infinite, inverted = ~np.isfinite(boxes).all(axis=1), (boxes[:, 2:] < boxes[:, :2]).any(axis=1)
+        infinite, inverted = ~np.all(np.isfinite(boxes), axis=1), np.any(boxes[:, 2:] < boxes[:, :2], axis=1)
         for at in np.flatnonzero(infinite | inverted | (lie_outside(boxes, sizes) & sizes.all(axis=1))).tolist():
             reason = "its box has a negative width or height" if inverted[at] else outside_reason(boxes[at], sizes[at])
             self.faults.append((self.images[at], self.entries[at], "its box is not finite" if infinite[at] else reason))

@@ -163,7 +163,7 @@ def read_yolo(images: Finder, annotations: Finder, pairs: Sequence[Pair], config
     found, _ = read_each(
         images, annotations, pairs, parse, partial(ObjectRows.indexed, are_shares=True), ("line", *options)
     )
-    found.categories = config.names and {number: (number, name) for number, name in config.names.items()}
+    found.categories = {number: (number, name) for number, name in config.names.items()} if config.names else None
     return found
 
 

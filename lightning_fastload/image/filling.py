@@ -31,7 +31,7 @@ class Filling(NamedTuple):
 
 class _Filler:
     def __init__(self, task: ImageTask, cache: ImageCache, tones: Tones | None = None) -> None:
-        from lightning_fastload.image.cache.reader import CachedImages  # It needs POSIX file locks.
+        from lightning_fastload.image.cached import CachedImages  # It needs POSIX file locks.
 
         self.images = CachedImages(task, cache, tones)
 
