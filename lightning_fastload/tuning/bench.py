@@ -27,18 +27,19 @@ class Bench:
         self._started, self._threads = perf_counter(), LoaderThreads()
 
     def measure(self, options: Setting, seconds: float, deadline: float) -> TrialRun:
-        def clock() -> float:
-            if (now := self._note_batch()) > deadline:
+        def note_batch() -> None:
+            if self._note_batch() > deadline:
                 raise search.OutOfTime
-            return now
 
         def window(share: float) -> Window | None:
-            return Window(share * seconds, options.num_workers, clock, self._threads.cpu_s) if share else None
+            workers, cpu_s = options.num_workers, self._threads.cpu_s
+            return Window(share * seconds, workers, perf_counter, cpu_s, note_batch) if share else None
 
         self._progress.set_description_str(str(options))
         has_step = self._subject.loop.has_step
         alone = 0.0 if options.backend == FREE_BACKEND else _SHARE_OF_LOADER_ALONE if has_step else 1.0
-        with self._guard.watching(_OWN_START_S if isinstance(options, Options) else 0.0):
+        start_s = min(_OWN_START_S, deadline - perf_counter()) if isinstance(options, Options) else 0.0
+        with self._guard.watching(start_s):
             return self._subject.run(options, window(alone), window(1 - alone))
 
     def find_hot_spots(self, budget_s: float) -> list[HotSpot]:

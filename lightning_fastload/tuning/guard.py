@@ -31,7 +31,7 @@ class Guard:
     """While it is entered, a thread watches for how long the entering thread has been waiting for one batch.
 
     A wait is a hang once it has lasted a quarter of the budget and ten times the longest so far. After the
-    `deadline`, three times the longest is enough.
+    `deadline`, three times the longest ends the wait, but does not show a hang.
     """
 
     def __init__(self, budget_s: float) -> None:
@@ -99,7 +99,8 @@ class Guard:
             patience_s = max(patience_s, _SHARE_OF_BUDGET * self._budget_s, 10 * self._longest_s)
         if now - since >= patience_s:
             if self._hang is None:
-                self._hang = f"The loader hangs: no batch came for {now - since:.0f} s{_place(frames)}."
+                cause = "The loader hangs" if now < self.deadline else "The budget ran out"
+                self._hang = f"{cause}: no batch came for {now - since:.0f} s{_place(frames)}."
                 self.lost_s += now - since
             if self._can_interrupt and _SIGNAL is not None:
                 signal.pthread_kill(self._target.ident or 0, _SIGNAL)

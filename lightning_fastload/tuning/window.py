@@ -15,11 +15,18 @@ class Window:
     Args:
         seconds: How long warm-up and measurement should take together, from the first batch on.
         threads_cpu_s: Reads the CPU time of the loader's threads in this process.
+        note_batch: Is called after each step, and may raise to give the run up.
     """
 
     def __init__(
-        self, seconds: float, workers: int, clock: Callable[[], float], threads_cpu_s: Callable[[], float]
+        self,
+        seconds: float,
+        workers: int,
+        clock: Callable[[], float],
+        threads_cpu_s: Callable[[], float],
+        note_batch: Callable[[], object] = lambda: None,
     ) -> None:
+        self._note_batch = note_batch
         self.thread_cores = 0.0
         """How many cores the loader's threads used, once the window has closed."""
         self._threads_cpu_s, self._threads_before_s = threads_cpu_s, 0.0
@@ -55,6 +62,7 @@ class Window:
         return True
 
     def _count(self) -> float:
+        self._note_batch()
         now = self._clock()
         if self._batches == 0:
             self._since, self.start_s = now, self.start_s or now - self._asked

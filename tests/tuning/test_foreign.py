@@ -13,8 +13,8 @@ from torch.utils.data import DataLoader, IterableDataset, TensorDataset, get_wor
 from torchvision import datasets
 from torchvision.transforms import v2
 
-from lightning_fastload import FastloadError, tune
-from lightning_fastload.tuning import guard, search
+from lightning_fastload import DatasetDataModule, FastloadError, tune
+from lightning_fastload.tuning import bench, guard, search
 from lightning_fastload.tuning.foreign import alternatives
 from lightning_fastload.tuning.trial import LoaderOptions, Options
 from tests.monitor.delays import Delayed, OpenedOnFirstUse
@@ -194,6 +194,23 @@ def test_a_loader_that_always_fails_ends_in_time_with_the_line_and_what_was_lear
     with pytest.raises(FastloadError, match=r"gives no batch.*test_foreign.py"):
         tune(DataLoader(Faulty(fault, 0)), budget_s=0.5, verbose=False)
     assert time.perf_counter() - started < 20
+
+
+def test_the_start_of_our_workers_is_no_hang(monkeypatch):
+    monkeypatch.setattr(guard, "SHORTEST_PATIENCE_S", 0.3)
+    monkeypatch.setattr(bench, "_OWN_START_S", 200)
+    loader = DataLoader(range(9), num_workers=1, worker_init_fn=lambda _: time.sleep(0.6))
+    result = tune(DatasetDataModule(loader), budget_s=0.01, verbose=False)
+    assert [each.options for each in result.trials] == [Options("cpu", 1)]
+
+
+@pytest.mark.parametrize(("left_s", "cause"), [(100, "The loader hangs"), (0, "The budget ran out")])
+def test_a_wait_that_only_the_deadline_ends_is_not_called_a_hang(left_s, cause, monkeypatch):
+    monkeypatch.setattr(guard, "SHORTEST_PATIENCE_S", 0.1)
+    with guard.Guard(budget_s=0.4 if left_s else 1000) as watcher:
+        watcher.deadline = time.perf_counter() + left_s
+        with pytest.raises(FastloadError, match=f"{cause}: no batch came"), watcher.watching():
+            list(DataLoader(Faulty("hangs", 0)))
 
 
 def test_other_faults_are_named_and_a_steps_own_error_comes_through():
