@@ -19,8 +19,8 @@ if TYPE_CHECKING:
     from lightning_fastload.monitor.callbacks import DeviceOverlap, LoaderLatency
     from lightning_fastload.monitor.loader_monitor import LoaderMonitor
     from lightning_fastload.runtime.backend import Backend
-    from lightning_fastload.runtime.lightning.embeddings import EmbeddingWriter
-    from lightning_fastload.runtime.lightning.predictions import PredictionWriter
+    from lightning_fastload.runtime.lightning.writers.embeddings import EmbeddingWriter
+    from lightning_fastload.runtime.lightning.writers.predictions import PredictionWriter
     from lightning_fastload.sources.manifest import Manifest
     from lightning_fastload.tuning.sweep import tune
     from lightning_fastload.video.batch import VideoBatch
@@ -34,7 +34,7 @@ _MODULES = {
     "DetectionBatch": "dense.batch",
     "DetectionDataModule": "dense.datamodule",
     "DeviceOverlap": "monitor.callbacks",
-    "EmbeddingWriter": "runtime.lightning.embeddings",
+    "EmbeddingWriter": "runtime.lightning.writers.embeddings",
     "FastloadError": "core.errors",
     "FastloadWarning": "core.errors",
     "Graph": "graph.arrays",
@@ -49,7 +49,7 @@ _MODULES = {
     "LoaderLatency": "monitor.callbacks",
     "LoaderMonitor": "monitor.loader_monitor",
     "Manifest": "sources.manifest",
-    "PredictionWriter": "runtime.lightning.predictions",
+    "PredictionWriter": "runtime.lightning.writers.predictions",
     "PygBatch": "graph.batch",
     "SegmentationBatch": "dense.batch",
     "SegmentationDataModule": "dense.datamodule",

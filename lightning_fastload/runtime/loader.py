@@ -31,7 +31,8 @@ class Loader:
     Args:
         feed: Returns the split's feed, starting it again if the DataModule was torn down.
         locate: Where the pass that begins now stands, if a Trainer decides that.
-        time_steps: As `DataKind.time_steps`, for this split.
+        count_samples: As `DataKind.count_samples`, for this split.
+        time_steps: As `DataKind.time_steps`, likewise.
     """
 
     def __init__(
@@ -41,10 +42,12 @@ class Loader:
         feed: Callable[[], Feed],
         locate: Callable[["Loader"], tuple[int, int, float] | None],
         passes: Passes,
+        count_samples: Callable[[], int],
         time_steps: Callable[[], Mapping[str, float]] = dict,
     ) -> None:
         self.dataset = dataset
         self.plan = plan
+        self.count_samples = count_samples
         self.latest: Delivery | None = None
         self._feed = feed
         self._locate = locate
@@ -130,7 +133,7 @@ class Loader:
     def _own_position(self) -> tuple[int, int, float]:
         self._epoch = self._coming_epoch()
         if not self._epoch_is_set:
-            self._passes.next_epoch = self._epoch + (self.plan.deal.world_size == 1)
+            self._passes.next_epoch = self._epoch + 1 if self.plan.deal.world_size == 1 else self._epoch
         elif self._lap is not None and not self._resuming and self._step >= self.plan.steps(self._planned_epoch()):
             self._lap += 1  # A CombinedLoader cycles its shorter loaders.
         return self._planned_epoch(), self._step if self._resuming else 0, math.inf

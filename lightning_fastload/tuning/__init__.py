@@ -1,1 +1,1 @@
-"""Sweeps of loader settings, and the environment check."""
+"""Sweeps of a loader's settings, and the search for its slow lines."""

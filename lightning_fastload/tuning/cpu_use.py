@@ -5,6 +5,8 @@ from time import perf_counter
 
 import psutil
 
+from lightning_fastload.runtime.host.limits import allowed_cpus
+
 
 class LoaderThreads:
     """The threads that start after this is made. The step's own exist by then, since the model has taken one."""
@@ -21,7 +23,7 @@ class OtherPrograms:
     """What runs on this process's CPUs from now on, beside it and its children."""
 
     def __init__(self) -> None:
-        self._cpus = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(os.cpu_count() or 1)
+        self._cpus = allowed_cpus()
         self._since, self._before_s = perf_counter(), self._cpu_s()
 
     def cores_taken(self, usable: int) -> float:

@@ -3,7 +3,15 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from lightning_fastload.tuning.trial import FREE_BACKEND, LoaderOptions, Measurement, Options, Setting, Trial
+from lightning_fastload.tuning.trial import (
+    FREE_BACKEND,
+    PREFETCH_FACTOR,
+    LoaderOptions,
+    Measurement,
+    Options,
+    Setting,
+    Trial,
+)
 
 _USE = ["trainer", "workers"]
 
@@ -45,9 +53,10 @@ def rate(samples_per_s: float) -> str:
 def _place(options: Setting) -> tuple[Any, ...]:
     if isinstance(options, LoaderOptions):
         workers, depth, pins, persists = options
-        return 0, pins, bool(workers) and not persists, depth not in (None, 2) and depth, workers
+        unusual_depth = 0 if depth in (None, PREFETCH_FACTOR) else depth
+        return 0, pins, bool(workers) and not persists, unusual_depth, workers
     backend, workers, prefetch_batches, pin_workers = options
-    return 1 + (backend == FREE_BACKEND), backend, pin_workers, prefetch_batches or 0, workers
+    return 2 if backend == FREE_BACKEND else 1, backend, pin_workers, prefetch_batches or 0, workers
 
 
 def _settings(options: Setting, is_foreign: bool) -> list[str]:

@@ -9,7 +9,7 @@ from lightning_fastload.monitor.measure.stats import PassStats
 
 FREE_BACKEND = "synthetic"
 
-_PREFETCH_FACTOR = 2
+PREFETCH_FACTOR = 2
 
 
 class Options(NamedTuple):
@@ -56,7 +56,7 @@ class LoaderOptions(NamedTuple):
         return ", ".join(f"{name}={value}" for name, value in self._asdict().items() if value is not None)
 
     def plain(self, backend: str, workers: int) -> "LoaderOptions":
-        return LoaderOptions(workers, _PREFETCH_FACTOR if workers else None, self.pin_memory, workers > 0)
+        return LoaderOptions(workers, PREFETCH_FACTOR if workers else None, self.pin_memory, workers > 0)
 
     def with_depth(self, batches_per_worker: int) -> "LoaderOptions":
         return self._replace(prefetch_factor=batches_per_worker)
@@ -65,7 +65,7 @@ class LoaderOptions(NamedTuple):
         return ["persistent_workers", *(["pin_memory"] if can_pin else [])]
 
     def oddness(self, given: Any) -> tuple[int, ...]:
-        is_usual_depth = self.prefetch_factor in (None, _PREFETCH_FACTOR, given.prefetch_factor)
+        is_usual_depth = self.prefetch_factor in (None, PREFETCH_FACTOR, given.prefetch_factor)
         return (
             self.pin_memory != given.pin_memory,
             not is_usual_depth,

@@ -1,6 +1,7 @@
 """Each protocol gives the frames and crops of its definition, which is worked out here in exact fractions."""
 
 import csv
+import shutil
 from fractions import Fraction
 from itertools import pairwise
 
@@ -9,7 +10,7 @@ import pytest
 import torch
 from torchvision.transforms import v2
 
-from lightning_fastload import FastloadError, FastloadWarning, ImageRecipe, PredictionWriter
+from lightning_fastload import EmbeddingWriter, FastloadError, FastloadWarning, ImageRecipe, PredictionWriter
 from lightning_fastload.core.batchers import Deal
 from lightning_fastload.core.orders import Sequential
 from lightning_fastload.core.plan import Plan
@@ -182,3 +183,18 @@ def test_predictions_average_all_crops(shapes, tmp_path):
     logits = torch.cat(trainer.predict(Colours(len), datamodule=videos(shapes, **options)))
     scores = [float(row["score"]) for row in csv.DictReader((tmp_path / "out.csv").read_text().splitlines())]
     assert scores == pytest.approx(logits.softmax(1).unflatten(0, (3, 3)).mean(1).amax(1).tolist())
+
+
+def test_embeddings_have_one_row_for_each_video(shapes, tmp_path):
+    class Colours(Recorder):
+        def predict_step(self, batch, batch_idx):
+            return batch.clips.mean((2, 3, 4))
+
+    folder = shutil.copytree(shapes, tmp_path / "videos")
+    (folder / "0 empty.mp4").touch()
+    data = videos(folder, recipe=ImageRecipe(16), eval_crops=3, on_error="skip")
+    with pytest.warns(FastloadWarning, match="1 of 4 samples were not predicted"):
+        views = quiet_trainer(callbacks=[EmbeddingWriter(tmp_path / "rows.npy")]).predict(Colours(len), datamodule=data)
+    rows = np.load(tmp_path / "rows.npy")
+    assert np.isnan(rows[0]).all()
+    np.testing.assert_allclose(rows[1:], torch.cat(views).unflatten(0, (3, 3)).mean(1), atol=1e-6)

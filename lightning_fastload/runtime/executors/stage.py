@@ -51,6 +51,9 @@ class _Run:
     last_step: int = -1
     """Of the batch that was taken last."""
 
+    def begins_a_pass(self, planned: PlannedBatch) -> bool:
+        return planned.step <= (self.pending[-1][0].step if self.pending else self.last_step)
+
     def peek(self) -> PlannedBatch | None:
         if not self.waiting and not self.failures:
             try:
@@ -138,9 +141,7 @@ class Stage(Claim):
         ahead = self._ahead() if self._buffers else 0
         while len(run.pending) < ahead and (planned := run.peek()) is not None:
             # Between two passes the training process may change what it shares with the workers.
-            if self._executor.shares_state and planned.step <= (
-                run.pending[-1][0].step if run.pending else run.last_step
-            ):
+            if self._executor.shares_state and run.begins_a_pass(planned):
                 break
             self._submit(run)
 

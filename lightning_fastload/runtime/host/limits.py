@@ -3,7 +3,7 @@
 import math
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 
 import psutil
@@ -13,11 +13,13 @@ MOST_AUTO_WORKERS = 32
 _MOST_BLOCKED_WORKERS_PER_CORE, _MOST_BLOCKED_WORKERS = 16, 128
 
 
+def allowed_cpus() -> Collection[int]:
+    return os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(os.cpu_count() or 1)
+
+
 def usable_cores(local_ranks: int = 1) -> int:
     """This rank's share of the cores, given how many ranks run on its node."""
-    machine = os.cpu_count() or 1
-    affinity = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else machine
-    return share_of_cores(machine, affinity, cgroup_cores(), os.environ, local_ranks)
+    return share_of_cores(os.cpu_count() or 1, len(allowed_cpus()), cgroup_cores(), os.environ, local_ranks)
 
 
 def share_of_cores(machine: int, affinity: int, quota: float, environ: Mapping[str, str], local_ranks: int) -> int:

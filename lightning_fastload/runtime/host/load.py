@@ -1,6 +1,5 @@
 """How full this rank's cores and memory are, and how often its CPU quota stops it."""
 
-import os
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -44,7 +43,7 @@ class HostTimes(NamedTuple):
 
 class HostCounters:
     def __init__(self, root: Path = Path("/")) -> None:
-        self._cpus = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(os.cpu_count() or 1)
+        self._cpus = limits.allowed_cpus()
         self._quota = limits.tightest_cpu_quota(root)[1]
 
     def read(self) -> HostTimes:

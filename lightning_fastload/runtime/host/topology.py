@@ -6,6 +6,8 @@ from itertools import cycle, islice, zip_longest
 from pathlib import Path
 from typing import NamedTuple
 
+from lightning_fastload.runtime.host.limits import allowed_cpus
+
 
 class Core(NamedTuple):
     """A physical core."""
@@ -18,10 +20,8 @@ class Core(NamedTuple):
 
 def read_cores(allowed: Collection[int] | None = None, root: Path = Path("/")) -> list[Core]:
     """The cores behind the `allowed` CPUs, by default those of this process, sorted by node."""
-    if allowed is None:
-        allowed = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(os.cpu_count() or 1)
     threads: dict[tuple[int, str], list[int]] = {}
-    for cpu in sorted(allowed):
+    for cpu in sorted(allowed_cpus() if allowed is None else allowed):
         folder = root / f"sys/devices/system/cpu/cpu{cpu}"
         node = next((int(link.name[4:]) for link in folder.glob("node[0-9]*")), 0)
         siblings = _text(folder / "topology/thread_siblings_list") or str(cpu)
@@ -58,10 +58,11 @@ def place_workers(share: Sequence[Core], workers: int) -> list[tuple[int, ...]]:
     return [(cpu,) for cpu in islice(cycle([*by_thread, *reversed(trainer.cpus)]), workers)]
 
 
-def pin_worker(cpus: Sequence[tuple[int, ...]], worker: int, workers: int, pid: int = 0) -> None:
-    """Keep a process, by default the calling thread and those that it starts, on its share of the workers' CPUs."""
+def pin_worker(cpus: Sequence[tuple[int, ...]], worker: int, workers: int) -> None:
+    """Keep the calling thread, and those that it starts, on its share of the workers' CPUs."""
     if cpus:
-        os.sched_setaffinity(pid, {cpu for place in cpus[worker::workers] for cpu in place})
+        first = worker % len(cpus)  # A stage may have more threads than `num_workers`.
+        os.sched_setaffinity(0, {cpu for place in cpus[first::workers] for cpu in place})
 
 
 def _text(path: Path) -> str:

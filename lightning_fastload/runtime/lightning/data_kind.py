@@ -67,6 +67,10 @@ class DataKind(ABC):
         """Further options that decide what training sees, as plain values. Ranks and resumed runs compare them."""
         return {}
 
+    def count_samples(self, split: str) -> int:
+        """How many ids a split has. A task may differ, where it has a row for each view or leaves out bad files."""
+        return len(self.make_task(split))
+
     def dataset_of(self, split: str) -> Sized:
         """What a loader shows as its `dataset`."""
         return self.make_task(split)

@@ -223,8 +223,9 @@ class BaseDataModule(CommonOptions, DataKind):
             experiment.mention_torchs_seed()
         plan, passes = self._plan(split), self._passes.setdefault(split, Passes())
         feed, locate = partial(self._feed, split), partial(self._locate, split)
-        loader = Loader(self.dataset_of(split), plan, feed, locate, passes, partial(self.time_steps, split))
-        epoch = passes.next_epoch if trainer is None else trainer.current_epoch * reloads
+        count_samples, time_steps = partial(self.count_samples, split), partial(self.time_steps, split)
+        loader = Loader(self.dataset_of(split), plan, feed, locate, passes, count_samples, time_steps)
+        epoch = passes.next_epoch if trainer is None else trainer.current_epoch if reloads else 0
         if reloads:
             loader.set_epoch(epoch)  # Lightning asks for the length before it names the epoch.
         plan.redraw_from(epoch)

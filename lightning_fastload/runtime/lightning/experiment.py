@@ -71,7 +71,8 @@ class PassChecks:
     def check(self, split: str, plan: Plan, epoch: int, limit: float) -> None:
         if plan.is_live and is_distributed():
             _check_draws_agree(split, plan, epoch)
-        if limit == (counted := self.counted[split]) != (steps := plan.steps(epoch)):
+        counted = self.counted[split]
+        if limit == counted and (steps := plan.steps(epoch)) != counted:
             effect = "more, so it cuts it short" if steps > counted else "fewer, so it may skip a validation"
             _warn(
                 f"The Trainer counted {counted} {split} batches, and this pass has {effect}. Pass "

@@ -88,7 +88,9 @@ class Vocabulary:
             is_stored = kind and ("attributes" in value or issubclass(kind, Enum) or is_dataclass(kind))
             return self._built(kind, value) if is_stored else value
         for kind in self._own.values():
-            required = {each.name for each in fields(kind) if each.default is MISSING is each.default_factory}
+            required = {
+                each.name for each in fields(kind) if each.default is MISSING and each.default_factory is MISSING
+            }
             if required <= value.keys() <= {each.name for each in fields(kind)}:
                 return kind(**value)
         return {self._key_from_plain(key): self.from_plain(item) for key, item in value.items()}

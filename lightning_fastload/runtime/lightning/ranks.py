@@ -47,20 +47,15 @@ def check_ranks_agree(description: Mapping[str, Any]) -> None:
             raise DataError(f"Rank {rank} could not set up its data: {theirs['error']}")
     first = gathered[0]
     for rank, theirs in enumerate(gathered):
-        differing = [
-            f"{name} is {first.get(name)} on rank 0 and {theirs.get(name)} on rank {rank}"
-            for name in {**first, **theirs}
-            if first.get(name) != theirs.get(name)
-        ]
-        if differing:
-            drawn = any(
-                name.endswith("sampler") and first.get(name) != theirs.get(name) for name in {**first, **theirs}
+        if names := [name for name in {**first, **theirs} if first.get(name) != theirs.get(name)]:
+            differing = (
+                f"{name} is {first.get(name)} on rank 0 and {theirs.get(name)} on rank {rank}" for name in names
             )
+            hint = _SAMPLER_HINT if any(name.endswith("sampler") for name in names) else ""
             raise DataError(
                 f"The ranks disagree about the experiment: {'; '.join(differing)}. Every rank needs the same data, "
                 "options and seed (pass seed= if the global seed differs by rank); the plan gives each its own share."
-                + _SAMPLER_HINT
-                * drawn
+                f"{hint}"
             )
 
 

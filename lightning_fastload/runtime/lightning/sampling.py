@@ -84,10 +84,6 @@ class SamplingDataModule(BaseDataModule):
         """What `sample_weights` comes to."""
         return checked_weights(self.sample_weights, self.count_samples("train"))
 
-    def count_samples(self, split: str) -> int:
-        """A subclass whose `make_task` needs the weights or the sampler must count without it."""
-        return len(self.make_task(split))
-
     def cumulative_shares(self) -> np.ndarray | None:
         """How likely training is to draw each sample, added up. None if all are alike."""
         if replayed := self._replayed("train"):

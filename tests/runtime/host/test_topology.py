@@ -1,9 +1,17 @@
 import os
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from lightning_fastload import ImageDataModule, ImageRecipe
-from lightning_fastload.runtime.host.topology import Core, node_of_pci_device, place_workers, read_cores, share_cores
+from lightning_fastload.runtime.host.topology import (
+    Core,
+    node_of_pci_device,
+    pin_worker,
+    place_workers,
+    read_cores,
+    share_cores,
+)
 
 
 def machine(sockets, cores, threads):
@@ -79,3 +87,9 @@ def test_workers_are_really_pinned_and_the_trainer_is_not(photos, backend):
     assert [tuple(os.sched_getaffinity(worker))] == place_workers(read_cores(), 1)
     assert os.sched_getaffinity(0) == before
     data.teardown()
+
+
+def test_threads_beyond_the_number_of_workers_share_their_cpus():
+    cpu = min(os.sched_getaffinity(0))
+    with ThreadPoolExecutor(1, initializer=pin_worker, initargs=([(cpu,)], 2, 3)) as thread:
+        assert thread.submit(os.sched_getaffinity, 0).result() == {cpu}

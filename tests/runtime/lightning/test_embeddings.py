@@ -59,3 +59,8 @@ def test_a_failure_names_its_cause_and_keeps_the_earlier_file(tmp_path):
         with pytest.raises(FastloadError, match=message):
             write(target, function)
     assert (np.load(path).tolist(), list(tmp_path.iterdir())) == (ROWS.tolist(), [path])
+
+
+def test_a_path_may_start_at_the_home_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    assert EmbeddingWriter("~/rows.npy").path == tmp_path / "rows.npy"

@@ -3,7 +3,6 @@
 import os
 import warnings
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,14 +10,11 @@ import torch
 from lightning.pytorch import LightningModule, Trainer
 
 from lightning_fastload.core.errors import ConfigError, FastloadWarning
-from lightning_fastload.runtime.batch import Batch
-from lightning_fastload.runtime.lightning import internals
-from lightning_fastload.runtime.lightning.packages import Callback
 from lightning_fastload.runtime.lightning.ranks import gather, is_distributed
-from lightning_fastload.runtime.loader import Loader
+from lightning_fastload.runtime.lightning.writers.output import Writer, ids_of
 
 
-class EmbeddingWriter(Callback):
+class EmbeddingWriter(Writer):
     """Writes the rows that `predict_step` returns to one .npy file, in index order, from any number of ranks.
 
     Row `i` is that of sample `i` of the predict split, whose name `data.sample_names("predict", ids)` tells. The views
@@ -34,18 +30,13 @@ class EmbeddingWriter(Callback):
     """
 
     def __init__(self, path: str | os.PathLike = "embeddings.npy") -> None:
-        self.path = Path(path)
+        super().__init__(path)
         self._rows: np.memmap | None = None
         self._counts = np.zeros(0, np.int32)
 
-    @property
-    def _partial(self) -> Path:
-        return self.path.with_name(f".{self.path.name}.partial")
-
     def on_predict_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._rows, self._counts = None, np.zeros(len(_loader(trainer).dataset), np.int32)
-        if problem := trainer.strategy.broadcast(self._why_unwritable() if trainer.is_global_zero else None):
-            raise ConfigError(f"EmbeddingWriter cannot write {self.path}: {problem}.")
+        self._rows, self._counts = None, np.zeros(self._loader(trainer).count_samples(), np.int32)
+        self._check_writable(trainer)
 
     def on_predict_batch_end(
         self,
@@ -56,11 +47,8 @@ class EmbeddingWriter(Callback):
         batch_idx: int,
         dataloader_idx: int = 0,
     ) -> None:
-        loader = _loader(trainer)
-        assert loader.latest is not None
-        # Where bad files were left out, or several views share a sample's id, the batch knows better than the plan.
-        knows_ids = isinstance(batch, Batch) and hasattr(batch, "ids")
-        ids = batch.ids.cpu().numpy() if knows_ids else loader.latest.planned.ids
+        loader = self._loader(trainer)
+        ids = ids_of(batch, loader)
         part = None if loader.filler else (ids, _checked_rows(outputs, len(ids)))
         # All ranks take equally many steps, so they can meet at each.
         for each in gather(part) if is_distributed() else [part]:
@@ -103,23 +91,6 @@ class EmbeddingWriter(Callback):
             sums = np.add.reduceat(rows.astype(np.float64), firsts) + self._rows[ids] * before.reshape(per_row)
             rows = sums / (before + views).reshape(per_row)
         self._rows[ids], self._counts[ids] = rows, before + views
-
-    def _why_unwritable(self) -> str | None:
-        if self.path.is_dir():
-            return "it is a folder"
-        try:
-            self.path.parent.mkdir(parents=True, exist_ok=True)
-            self._partial.touch()
-        except OSError as error:
-            return error.strerror or str(error)
-        return None
-
-
-def _loader(trainer: Trainer) -> Loader:
-    loaders = internals.active_loaders(trainer)
-    if len(loaders) != 1 or not isinstance(loaders[0], Loader):
-        raise ConfigError("EmbeddingWriter needs Trainer.predict(model, datamodule=...) with one of our DataModules.")
-    return loaders[0]
 
 
 def _checked_rows(outputs: Any, samples: int) -> np.ndarray:

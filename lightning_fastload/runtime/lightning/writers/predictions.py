@@ -3,9 +3,7 @@
 import csv
 import os
 import re
-import tempfile
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,24 +12,20 @@ from lightning.pytorch import LightningModule, Trainer
 
 from lightning_fastload.core.checks import check_int, check_number
 from lightning_fastload.core.errors import ConfigError
-from lightning_fastload.runtime.batch import Batch
-from lightning_fastload.runtime.lightning import internals
 from lightning_fastload.runtime.lightning.datamodule import BaseDataModule
-from lightning_fastload.runtime.lightning.packages import Callback
 from lightning_fastload.runtime.lightning.ranks import gather, is_distributed
-from lightning_fastload.runtime.loader import Loader
+from lightning_fastload.runtime.lightning.writers.output import Writer, ids_of
 
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 _NEGATIVE_INTEGER = re.compile(r"-\d+")
 
 
-class PredictionWriter(Callback):
+class PredictionWriter(Writer):
     """Writes the logits that `predict_step` returns as one CSV file, in index order, from any number of ranks.
 
     The first column names the sample. For classes, `label` and `score` follow, then `label_2`, `score_2` and so on.
     For several labels, `label` lists those above the threshold, separated by "|", and each class has a column
-    `score_<class>`. For regression each target has a column. The scores of one sample's views, such as a
-    video's clips, are averaged.
+    `score_<class>`. For regression each target has a column. The scores of one sample's views are averaged.
 
     Args:
         path: The file to write. It appears only once it is complete.
@@ -43,17 +37,16 @@ class PredictionWriter(Callback):
     """
 
     def __init__(self, path: str | os.PathLike = "predictions.csv", top_k: int = 1, threshold: float = 0.5) -> None:
-        self.path = Path(path)
+        super().__init__(path)
         self.top_k = check_int("top_k", top_k, 1)
         self.threshold = check_number("threshold", threshold, 0, 1)
         self._parts: list[tuple[np.ndarray, ...]] = []
 
     def on_predict_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._parts = []
-        _data_and_loader(trainer)
-        problem = self._why_unwritable() if trainer.is_global_zero else None
-        if problem := trainer.strategy.broadcast(problem):
-            raise ConfigError(f"PredictionWriter cannot write {self.path}: {problem}.")
+        self._data(trainer)
+        self._loader(trainer)
+        self._check_writable(trainer)
 
     def on_predict_batch_end(
         self,
@@ -64,13 +57,10 @@ class PredictionWriter(Callback):
         batch_idx: int,
         dataloader_idx: int = 0,
     ) -> None:
-        data, loader = _data_and_loader(trainer)
+        data, loader = self._data(trainer), self._loader(trainer)
         if loader.latest is None or loader.filler:
             return
-        # Where bad files were left out, or several views share a sample's id, the batch knows better than the plan.
-        ids = (
-            batch.ids.cpu().numpy() if isinstance(batch, Batch) and hasattr(batch, "ids") else loader.latest.planned.ids
-        )
+        ids = ids_of(batch, loader)
         logits = _checked_logits(outputs, len(ids), len(data.classes))
         if data.target_kind != "class":
             self._parts.append((ids, (logits.sigmoid() if data.target_kind == "multilabel" else logits).cpu().numpy()))
@@ -85,7 +75,7 @@ class PredictionWriter(Callback):
             parts = [part for of_rank in gather(parts) for part in of_rank]
         if trainer.is_global_zero and parts:
             ids, *columns = (np.concatenate(column) for column in zip(*parts, strict=True))
-            data, order = _data_and_loader(trainer)[0], ids.argsort(kind="stable")
+            data, order = self._data(trainer), ids.argsort(kind="stable")
             ids, starts, counts = np.unique(ids[order], return_index=True, return_counts=True)
             if len(columns) > 1:
                 columns = [column[order[starts]] for column in columns]
@@ -119,28 +109,17 @@ class PredictionWriter(Callback):
             yield [data.sample_column, *map(_as_text, classes)]
             yield from ([name, *row] for name, row in zip(names, numbers, strict=True))
 
-    def _why_unwritable(self) -> str | None:
-        try:
-            self.path.parent.mkdir(parents=True, exist_ok=True)
-            tempfile.TemporaryFile(dir=self.path.parent).close()
-        except OSError as error:
-            return error.strerror or str(error)
-        return "it is a folder" if self.path.is_dir() else None
+    def _data(self, trainer: Trainer) -> BaseDataModule:
+        if not isinstance(data := getattr(trainer, "datamodule", None), BaseDataModule):
+            raise self._not_our_data()
+        return data
 
     def _write(self, rows: Sequence[list[str]]) -> None:
         # Excel reads UTF-8 only after a byte-order mark, which other readers are spared unless it is needed.
         encoding = "utf-8" if all(cell.isascii() for row in rows for cell in row) else "utf-8-sig"
-        partial = self.path.with_name(f".{self.path.name}.partial")
-        with open(partial, "w", encoding=encoding, errors="surrogateescape", newline="") as file:
+        with open(self._partial, "w", encoding=encoding, errors="surrogateescape", newline="") as file:
             csv.writer(file).writerows(rows)
-        partial.replace(self.path)
-
-
-def _data_and_loader(trainer: Trainer) -> tuple[BaseDataModule, Loader]:
-    data, loaders = getattr(trainer, "datamodule", None), internals.active_loaders(trainer)
-    if not isinstance(data, BaseDataModule) or len(loaders) != 1 or not isinstance(loaders[0], Loader):
-        raise ConfigError("PredictionWriter needs Trainer.predict(model, datamodule=...) with one of our DataModules.")
-    return data, loaders[0]
+        self._partial.replace(self.path)
 
 
 def _checked_logits(outputs: Any, samples: int, classes: int) -> torch.Tensor:
