@@ -76,7 +76,7 @@ class IndexCache:
             entry = build()
             return replace(entry, notes=entry.notes | {"stamp": stamp})
 
-        return self.get(lambda entry: entry.notes["stamp"] == stamp >= 0 and is_usable(entry), stamped)
+        return self.get(lambda entry: stamp >= 0 and entry.notes["stamp"] == stamp and is_usable(entry), stamped)
 
     def load(self) -> Entry | None:
         """None if the file is missing, damaged or of another version."""

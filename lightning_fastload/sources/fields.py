@@ -98,9 +98,10 @@ def decode_member(data: bytes, suffix: str) -> Any:
 
 def check_fields(fields: Iterable[str] | None) -> tuple[str, ...]:
     names = [] if fields is None else [fields] if isinstance(fields, str) else fields
-    if not isinstance(names, Iterable) or not all(isinstance(name, str) and name for name in list(names)):
+    listed = list(names) if isinstance(names, Iterable) else [names]
+    if not all(isinstance(name, str) and name for name in listed):
         raise ConfigError(f'fields must be a list of names, such as ["txt"], not {fields!r}.')
-    return tuple(dict.fromkeys(names))
+    return tuple(dict.fromkeys(listed))
 
 
 def _plain(value: Any) -> Any:

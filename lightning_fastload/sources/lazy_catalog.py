@@ -73,8 +73,8 @@ class LazyCatalog:
 
     def _prepared(self, name: str, reading: Reading) -> tuple[Split, ShardOrder | None]:
         """Kept, so that each warning comes once and plans compare equal."""
-        key = split, _ = self.catalog.splits[name], reading
-        if key not in self._readings:
+        split = self.catalog.splits[name]
+        if (key := (split, reading)) not in self._readings:
             spread, order = Spread.of(split.files), None
             if spread is None and reading == "shards":
                 message = f'shuffle="shards" shuffles as usual, since {split.files.path(0)} lies in no shard.'

@@ -81,6 +81,10 @@ class Manifest:
         texts = (f"{name}={unsigned(value)!r}" for name, value in shown)
         return f"{type(self).__qualname__}({', '.join(texts)})"
 
+    @property
+    def chooses_splits(self) -> bool:
+        return self.split_column is not None or self.fold is not None
+
     def template_columns(self) -> list[str]:
         try:
             return [name for _, name, _, _ in Formatter().parse(self.path_template or "") if name is not None]

@@ -94,7 +94,7 @@ def find_layout(lines: list[str], path: str, expected: Collection[str], header: 
     (line, top), below = rows[0], [cells for _, cells in rows[1:]]
     if header is None:
         header = _is_header(top, below, wanted, f"{path}, line {line}")
-    sample = [cells for _, cells in rows[header:]]
+    sample = [cells for _, cells in (rows[1:] if header else rows)]
     if header:
         return Layout(delimiter, top, len(top), line + 1 + sum(cell.count("\n") for cell in top), sample)
     return Layout(delimiter, None, max(len(top), _commonest(map(len, sample))), line, sample)
@@ -187,7 +187,8 @@ def _is_over_other_kinds(top: list[str], below: list[list[str]]) -> bool:
 
 def _below_a_count(rows: list[Row]) -> Layout | None:
     """As in CelebA's lists: perhaps the number of rows, then a header that may lack a name for the files."""
-    (line, names), *below = rows[len(rows) > 1 and len(rows[0][1]) == 1 :]
+    has_count = len(rows) > 1 and len(rows[0][1]) == 1
+    (line, names), *below = rows[1:] if has_count else rows
     kinds = [_kind(cell) for _, cells in below[:1] for cell in cells]
     if any(map(_kind, names)) or len(kinds) < 3 or kinds != ["file", *["number"] * (len(kinds) - 1)]:
         return None

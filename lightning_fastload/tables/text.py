@@ -6,7 +6,7 @@ import json
 import os
 import warnings
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import chain, pairwise
 from typing import Any, BinaryIO
 
@@ -14,6 +14,7 @@ from lightning_fastload.core.errors import DataError, FastloadWarning
 
 LARGEST_TABLE_BYTES = 8 << 30
 PIECE_BYTES = 8 << 20
+GZIP_ERRORS = (gzip.BadGzipFile, EOFError, zlib.error)
 
 # What editors and spreadsheets leave around a cell, including no-break and zero-width spaces.
 PADDING = " \t\r\n\v\f\u00a0\u2007\u2009\u200b\u202f\u3000\ufeff"
@@ -77,7 +78,7 @@ def utf8_pieces(file: BinaryIO, path: str) -> Iterator[bytes]:
         nonlocal size
         try:
             block = source.read(PIECE_BYTES)
-        except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        except GZIP_ERRORS as error:
             raise DataError(f"{path} is a damaged gzip file: {error}.") from error
         check_table_size(path, size := size + len(block))
         return block
@@ -101,15 +102,20 @@ def utf8_pieces(file: BinaryIO, path: str) -> Iterator[bytes]:
 def decompressed(data: bytes, path: str) -> bytes:
     if not data.startswith(b"\x1f\x8b"):
         return data
-    result = io.BytesIO()
     try:
-        with gzip.GzipFile(fileobj=io.BytesIO(data)) as file:
-            while block := file.read(1 << 24):
-                result.write(block)
-                check_table_size(path, result.tell())
-    except (OSError, EOFError, zlib.error) as error:
+        return gunzip(data, lambda size: check_table_size(path, size))
+    except GZIP_ERRORS as error:
         raise DataError(f"{path} is a damaged gzip file: {error}.") from error
-    return result.getvalue()
+
+
+def gunzip(data: bytes, check_size: Callable[[int], object]) -> bytes:
+    """`check_size` is asked as the content grows, so that a small file cannot fill the memory."""
+    content = io.BytesIO()
+    with gzip.GzipFile(fileobj=io.BytesIO(data)) as file:
+        while block := file.read(1 << 24):
+            content.write(block)
+            check_size(content.tell())
+    return content.getvalue()
 
 
 def check_table_size(path: str, size: int) -> None:

@@ -119,3 +119,7 @@ def test_each_caption_stays_with_its_image(shard, backend):
     options |= {"backend": backend, "batch_size": 4, "cache": ImageCache("raw")}
     for batch in load_all(source, **options) + load_all(source, "val", **options):
         assert batch.to("cpu").fields == {"txt": [f"grey {grey}" for grey in batch.images[:, 0, 4, 4].tolist()]}
+
+
+def test_the_names_of_fields_may_come_from_an_iterator(shard):
+    assert fields_of(catalog_of(shard({"a.jpg": "", "a.txt": "hi"}), fields=iter(["txt"]))) == {"txt": ["hi"]}

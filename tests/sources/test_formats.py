@@ -2,6 +2,8 @@
 
 import json
 import pickle
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -130,3 +132,18 @@ def test_an_entry_point_that_is_no_format_is_named(install, tmp_path):
     install(wrong="json:loads")
     with pytest.raises(ConfigError, match=r"source format 'wrong' is .* no subclass of SourceFormat"):
         catalog_of(tmp_path)
+
+
+def test_a_missing_driver_gives_its_pip_command():
+    code = """
+import sys
+from lightning_fastload.sources.storage import resolve
+sys.modules.update(dict.fromkeys(["s3fs", "gcsfs", "huggingface_hub"]))
+for protocol in ("s3", "gs", "hf"):
+    try:
+        resolve(f"{protocol}://bucket/images")
+    except RuntimeError as error:
+        print(str(error).partition("installed: ")[2])
+"""
+    printed = subprocess.check_output([sys.executable, "-c", code], text=True).splitlines()
+    assert printed == [f"pip install {name}" for name in ("'lightning-fastload[s3]'", "gcsfs", "huggingface_hub")]

@@ -286,3 +286,29 @@ def test_the_hub_is_read_in_small_ranges(web):
     for url, message in (("owner/private", "was refused"), ("owner/set/nothing", "does not exist")):
         with pytest.raises(DataError, match=message):
             catalog_of(f"hf://datasets/{url}")
+
+
+def test_a_fold_divides_the_rows_or_is_refused(datasets, tmp_path):
+    files = {"x/1.jpg": "1", "x/2.jpg": "2", "y/3.jpg": "3", "y/4.jpg": "4"}
+    rows = "".join(f"{name},{number % 2}\n" for number, name in enumerate(files))
+    root = put(tmp_path / "described", files | {"metadata.csv": f"file_name,fold\n{rows}"})
+    assert samples(catalog_of(Manifest(root, fold=1)), "val") == [("2", 0), ("4", 1)]
+
+    whole = made_by(datasets)
+    with pytest.raises(DataError, match="no column 'fold'"):
+        catalog_of(Manifest(whole, fold=1))
+    whole = whole.add_column("fold", [0, 1, 0, 0, 1, 0, 0])
+    assert len(catalog_of(Manifest(whole, fold=1)).splits["val"]) == 2
+    for split in ("train", "test"):
+        whole.to_parquet(tmp_path / f"files/{split}.parquet")
+    for source in (datasets.DatasetDict(train=whole, test=whole), tmp_path / "files"):
+        with pytest.raises(ConfigError, match="divide one table"):
+            catalog_of(Manifest(source, fold=1))
+
+
+def test_a_folder_without_a_table_refuses_the_options_for_one(tmp_path):
+    root = put(tmp_path / "ages", {"20/1.jpg": "", "30/2.jpg": ""})
+    for name, value in {"target_kind": "regression", "split_column": "a", "label_separator": ";", "fold": 0}.items():
+        with pytest.raises(ConfigError, match=f"{name} is for the columns of a table"):
+            catalog_of(Manifest(root, **{name: value}))
+    assert catalog_of(Manifest(root, target_kind="class")).classes == ["20", "30"]

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from zipfile import ZipInfo
 
 _ENCRYPTED, _NAME_IS_UTF8 = 1, 1 << 11
+_IMPOSSIBLE_BYTES = 1 << 62
 _LONGEST_HEADER = LOCAL_HEADER.size + 2 * 0xFFFF
 
 
@@ -66,10 +67,8 @@ def _index(file: Seekable) -> Entry:
         if info.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
             method = zipfile.compressor_names.get(info.compress_type, info.compress_type)  # type: ignore[attr-defined]
             raise DataError(f"{file.path}/{name} is packed with {method}. Only stored and deflated members are read.")
-        if (
-            not 0 <= info.header_offset <= end - info.compress_size - LOCAL_HEADER.size <= file.size
-            or info.file_size >> 62
-        ):
+        last_start = end - info.compress_size - LOCAL_HEADER.size
+        if not 0 <= info.header_offset <= last_start <= file.size or info.file_size >= _IMPOSSIBLE_BYTES:
             raise DataError(f"{file.path} is truncated or damaged: {name} overlaps another member, or the end.")
         if name in names:
             raise DataError(f"{file.path} holds {name} twice. Pack it again with one of them.")

@@ -25,6 +25,7 @@ from lightning_fastload.sources.formats.numbered_lists import has_numbered_lists
 from lightning_fastload.sources.formats.shards import SHARD_SUFFIX, open_shards
 from lightning_fastload.sources.formats.videos.frame_folders import as_frame_folders
 from lightning_fastload.sources.listing import METADATA_NAMES, Listing, list_files
+from lightning_fastload.sources.manifest import Manifest
 from lightning_fastload.sources.part import Part
 from lightning_fastload.sources.storage import Storage
 from lightning_fastload.sources.storage.paths import is_hidden, join
@@ -35,6 +36,7 @@ from lightning_fastload.tables.labels import Labels
 
 _MOST_PREVIEWS = 15
 _PROBES = 20
+_COLUMN_OPTIONS = ("path_column", "label_columns", "label_separator", "split_column", "fold")
 
 
 class FolderFormat(SourceFormat):
@@ -44,6 +46,7 @@ class FolderFormat(SourceFormat):
     def read(self, source: Source) -> dict[str, Part]:
         storage, root = source.storage, _without_wrappers(source)
         if has_numbered_lists(source, root):
+            _refuse_column_options(source.options, root)
             return read_numbered_lists(source, root)
         folders = {} if source.split else _split_folders(storage, root, source.suffixes, source.classes)
         if not folders:
@@ -137,8 +140,8 @@ def _open(source: Source, root: str, split: str | None, parent: str | None) -> d
 
         if (parts := read_metadata(source, listing, tables, split)) is not None:
             return parts
-    elif options.label_columns or any(value is not None for value in (options.path_column, options.fold)):
-        raise ConfigError(f"The options of a Manifest choose among columns, but {root} has no metadata.csv.")
+    else:
+        _refuse_column_options(options, root)
     files = _files(storage, listing)
     part = Part(files, listing.hashes, Labels.none(count), fields=_files_beside(source, listing))
     if split != "predict":
@@ -146,6 +149,14 @@ def _open(source: Source, root: str, split: str | None, parent: str | None) -> d
         if split in (None, "train") and options.label_columns is None:
             left_out.mention_label_files(source, listing, part.labels.names, parent)
     return {split or "train": part}
+
+
+def _refuse_column_options(options: Manifest, root: str) -> None:
+    given = [name for name in _COLUMN_OPTIONS if getattr(options, name) not in (None, [])]
+    if options.target_kind not in (None, "class"):
+        given.append("target_kind")
+    if given:
+        raise ConfigError(f"The Manifest's {given[0]} is for the columns of a table, but {root} has no metadata.csv.")
 
 
 def _files(storage: Storage, listing: Listing) -> Files:
@@ -163,8 +174,9 @@ def _parquet_files(storage: Storage, root: str) -> list[str]:
 def _metadata_files(storage: Storage, listing: Listing, parent: str | None) -> list[str]:
     kinds = (listing.others or {}).values()
     own = [join(listing.root, each[name][1]) for each in kinds for name in METADATA_NAMES if name in each]
-    folders = [listing.root] * (listing.others is None) + [parent] * (parent is not None)
-    beside = ([path for name in METADATA_NAMES if storage.find(path := join(str(folder), name))] for folder in folders)
+    # An index of version 1 does not know the other files of its own folder.
+    folders = filter(None, [listing.root if listing.others is None else None, parent])
+    beside = ([path for name in METADATA_NAMES if storage.find(path := join(folder, name))] for folder in folders)
     return own or next(filter(None, beside), [])
 
 

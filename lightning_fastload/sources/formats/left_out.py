@@ -14,22 +14,8 @@ _TABLES = (".csv", ".tsv", ".jsonl", ".parquet", ".xlsx", ".xls", ".json", ".txt
 _ARCHIVES = (".zip", ".tar", ".gz", ".tgz", ".7z", ".rar", ".bz2", ".xz", ".zst", ".arrow")
 _NOTES = (
     *(".md", ".rst", ".pdf", ".html", ".htm", ".url", ".yaml", ".yml", ".toml", ".ini", ".cfg", ".log", ".bib", ".cff"),
-    *(
-        ".py",
-        ".pyc",
-        ".ipynb",
-        ".sh",
-        ".bat",
-        ".m",
-        ".db",
-        ".cache",
-        ".lock",
-        ".bak",
-        ".tmp",
-        ".md5",
-        ".sha256",
-        ".idx",
-    ),
+    *(".py", ".pyc", ".ipynb", ".sh", ".bat", ".m"),
+    *(".db", ".cache", ".lock", ".bak", ".tmp", ".md5", ".sha256", ".idx"),
     *(".xmp", ".aae", ".thm", ".srt", ".vtt", ".cls", ".names", ".caption", ".doc", ".docx", ".rtf"),
 )
 _NOTE_NAMES = re.compile(
@@ -71,7 +57,7 @@ def mention_label_files(source: Source, listing: Listing, classes: list[str], pa
         return
     kinds = listing.left_out()
     tables = {kind: each for kind, each in kinds.items() if kind in _TABLES and not _NOTE_NAMES.fullmatch(each[1])}
-    if beside := [kind for kind, (count, _) in tables.items() if 1 < count >= len(listing.names) / 2]:
+    if beside := [kind for kind, (count, _) in tables.items() if count >= max(2, len(listing.names) / 2)]:
         example = describe({beside[0]: tables[beside[0]]})
         message = (
             f"The samples of {listing.root} come with files that are not used: {example}. "

@@ -49,7 +49,7 @@ class ShardsFormat(SourceFormat):
 
 def open_shards(source: Source, storage: Storage, paths: list[str], split: str | None) -> dict[str, Part]:
     """The shards as `split`. If that is None, names such as train-0.tar and val-0.tar decide."""
-    if source.options.split_column is not None or source.options.fold is not None:
+    if source.options.chooses_splits:
         raise ConfigError("split_column and fold are for tables. Pass a mapping from each split to its shards.")
     groups = {split: paths} if split else _by_name(paths)
     return {name: _open(source, storage, group, name) for name, group in groups.items()}
@@ -100,8 +100,10 @@ def _open(source: Source, storage: Storage, paths: list[str], split: str) -> Par
     hashes = np.concatenate([entry.arrays["hashes"] for entry in entries])
     part = Part(files, hashes, _labels(source, files, entries), fields=fields)
     others = entries[0].notes.get("others", {})
-    for path, entry in [pair for pair in zip(paths, entries, strict=True) if pair[1].notes.get("strays")][:1]:
-        mention_other_files(path, entry.notes["strays"], source)
+    for path, entry in zip(paths, entries, strict=True):
+        if strays := entry.notes.get("strays"):
+            mention_other_files(path, strays, source)
+            break
     if part.labels.missing().all() and split != "predict" and options.label_columns is None:
         if any(entry.notes["folders"] > 1 for entry in entries):
             message = (

@@ -131,7 +131,8 @@ def _pin(status: os.stat_result) -> int:
 def is_same_file(earlier: int, now: int) -> bool:
     """A new change time counts, as a copy may restore the other times, unless `chmod` or a new link explains it."""
     differing = earlier ^ now
-    return not differing or 0 < differing >> _PIN_BITS <= _PIN_MASK
+    new_content, new_attributes = divmod(differing >> _PIN_BITS, 1 << _PIN_BITS)
+    return not differing or (not new_content and new_attributes > 0)
 
 
 def as_stored(path: str) -> str:

@@ -27,6 +27,8 @@ FIRST_PAUSE_S = 0.25
 
 _DRIVERS = {"s3": S3Driver, "s3a": S3Driver, "gs": GcsDriver, "gcs": GcsDriver, "hf": HubDriver}
 _DRIVERS |= {"http": WebDriver, "https": WebDriver}
+_PACKAGES = dict.fromkeys(("s3", "s3a"), "'lightning-fastload[s3]'") | dict.fromkeys(("gs", "gcs"), "gcsfs")
+_PACKAGES |= {"hf": "huggingface_hub", "az": "adlfs", "abfs": "adlfs"}
 _NO_BUCKET = "specified bucket does not exist"
 _PASSING_CLIENT_ERRORS = (408, 425, 429, 499)
 _MOST_REMEMBERED = 1 << 16
@@ -45,7 +47,7 @@ class RemoteStorage(Storage):
         try:
             library = fsspec.get_filesystem_class(protocol)
         except ImportError as error:
-            fix = "pip install 'lightning-fastload[s3]'" if protocol in ("s3", "s3a") else str(error)
+            fix = f"pip install {_PACKAGES[protocol]}" if protocol in _PACKAGES else str(error)
             raise BackendUnavailableError(f"No driver for {protocol}:// is installed: {fix}") from error
         except ValueError as error:
             raise ConfigError(f"fsspec knows no storage called {protocol}://.") from error
@@ -180,9 +182,8 @@ def _lasting_fault(path: str, error: Exception) -> DataError | None:
         return DataError(f"Access to {path} was refused ({_reason(error)}). Check the credentials, or the signature.")
     if status in (404, 410) or (status is None and isinstance(error, FileNotFoundError) and _is_own_cause(error)):
         return MissingFileError(path, "no such object")
-    if (status is not None and 400 <= status < 500 and status not in _PASSING_CLIENT_ERRORS) or type(
-        error
-    ) is ValueError:
+    is_our_fault = status is not None and 400 <= status < 500 and status not in _PASSING_CLIENT_ERRORS
+    if is_our_fault or type(error) is ValueError:
         return DataError(f"The storage rejects the request for {path}: {_reason(error)}")
     return None
 

@@ -1,9 +1,6 @@
 """Samples that are whole objects."""
 
-import gzip
-import io
 import time
-import zlib
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -17,6 +14,7 @@ from lightning_fastload.sources.storage.base import UNKNOWN, ChangedError, Stat
 from lightning_fastload.sources.storage.collection import Files
 from lightning_fastload.sources.storage.paths import join
 from lightning_fastload.sources.strings import StringTable
+from lightning_fastload.tables.text import GZIP_ERRORS, gunzip
 
 _MOST_REMEMBERED = 1 << 16
 
@@ -99,12 +97,7 @@ def _decoded(path: str, data: bytes) -> bytes:
     """An object that was uploaded with the content encoding gzip. No image or video starts like one."""
     if not data.startswith(b"\x1f\x8b\x08"):
         return data
-    content = io.BytesIO()
     try:
-        with gzip.GzipFile(fileobj=io.BytesIO(data)) as file:
-            while block := file.read(1 << 24):
-                content.write(block)
-                base.check_file_size(path, content.tell())
-    except (OSError, EOFError, zlib.error) as error:
+        return gunzip(data, lambda size: base.check_file_size(path, size))
+    except GZIP_ERRORS as error:
         raise BadFileError(path, f"its gzip encoding is damaged ({error})") from error
-    return content.getvalue()

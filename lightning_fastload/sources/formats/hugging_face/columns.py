@@ -18,6 +18,7 @@ from lightning_fastload.sources.formats.base import Source
 from lightning_fastload.sources.formats.manifests.names import FOLD_NAMES, LABEL_NAMES, SPLIT_NAMES
 from lightning_fastload.sources.part import Part
 from lightning_fastload.sources.strings import StringTable
+from lightning_fastload.sources.videos import wants_videos
 from lightning_fastload.tables.labels import Labels
 
 _FILE_COLUMNS = {
@@ -43,7 +44,7 @@ def file_column(schema: pa.Schema, features: dict[str, Any], source: Source, whe
     found = [column.name for column in schema if holds_files(column.type)]
     if (chosen := source.options.path_column) is not None:
         return chosen if chosen in found else None
-    wanted = "Video" if ".mp4" in source.suffixes else "Image"
+    wanted = "Video" if wants_videos(source.suffixes) else "Image"
     found = [
         name
         for name in found
@@ -87,6 +88,8 @@ class Columns:
         if labels is None or source.split == "predict":
             labels = [] if source.split == "predict" else _label_column(names, features, where)
         splits = [name for name in names if name == options.split_column or name.lower() in (*SPLIT_NAMES, *FOLD_NAMES)]
+        if options.fold is not None and not splits:
+            raise DataError(f"{where} has no column 'fold' (for the option fold). Its columns: {names!r:.1000}.")
         unused = tuple(name for name in names if name not in (file, *labels, *splits, *source.fields))
         masks = [name for name in unused if _type_of(features.get(name)) == "Image"]
         if unused and not labels and options.label_columns is None and source.split != "predict" and not source.fields:
@@ -116,8 +119,7 @@ class Columns:
         from lightning_fastload.sources.formats.manifests.columns import find_splits, names_several_splits
 
         text, options = _as_text(table, self.splits, where), self.source.options
-        is_asked_for = options.split_column is not None or options.fold is not None
-        if not is_asked_for and not any(names_several_splits(text.frame[name]) for name in self.splits):
+        if not options.chooses_splits and not any(names_several_splits(text.frame[name]) for name in self.splits):
             return None
         splits, _ = find_splits(text, options)
         return None if splits is None else part.by_split(*splits)

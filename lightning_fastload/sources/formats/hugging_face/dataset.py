@@ -6,7 +6,7 @@ from typing import Any
 
 from lightning_fastload.core.errors import ConfigError, FastloadWarning
 from lightning_fastload.sources.formats.base import Source, SourceFormat
-from lightning_fastload.sources.formats.hugging_face.splits import hub_split
+from lightning_fastload.sources.formats.hugging_face.splits import check_one_division, hub_split
 from lightning_fastload.sources.manifest import is_hub_dataset
 from lightning_fastload.sources.part import Part
 
@@ -20,6 +20,7 @@ class DatasetFormat(SourceFormat):
 
         is_whole = not isinstance(source.given, dict)
         datasets = {source.split or "train": source.given} if is_whole else _by_split(source.given, source.split)
+        check_one_division(source.options, datasets)
         parts: dict[str, Part] = {}
         for split, dataset in datasets.items():
             if not isinstance(dataset, sys.modules["datasets"].Dataset):

@@ -12,7 +12,7 @@ from lightning_fastload.sources.files import Files, Selection
 from lightning_fastload.sources.formats.base import Source
 from lightning_fastload.sources.formats.manifests.columns import usual_column
 from lightning_fastload.sources.formats.manifests.format import open_manifest
-from lightning_fastload.sources.formats.manifests.names import LABEL_NAMES
+from lightning_fastload.sources.formats.manifests.names import FOLD_NAMES, LABEL_NAMES
 from lightning_fastload.sources.listing import Listing
 from lightning_fastload.sources.part import Part
 from lightning_fastload.sources.storage import UNKNOWN
@@ -39,14 +39,15 @@ def read_metadata(source: Source, listing: Listing, tables: list[str], split: st
     labels = options.label_columns
     if labels is None:
         labels = list(filter(None, [usual_column(top, LABEL_NAMES, "label_columns")]))
-    rest = [name for name in top.names if name != column and name.lower() != "split"]
+    dividing = (*FOLD_NAMES, str(options.split_column).lower()) if options.chooses_splits else ()
+    rest = [name for name in top.names if name != column and name.lower() not in ("split", *dividing)]
     if not labels and rest and options.label_columns is None and not source.fields and split != "predict":
         message = (
             f"{tables[0]} has no column called 'label', and its columns {rest} are not used. They can be fields=[...] "
             "or Manifest(..., label_columns=[...])."
         )
         warnings.warn(message, FastloadWarning, stacklevel=2)
-    if not labels and not source.fields and top.find("split") is None and options.split_column is None:
+    if not labels and not source.fields and top.find("split") is None and not options.chooses_splits:
         return None
     table = tables[0] if len(tables) == 1 else _joined(tables, column, listing.root, source.fields)
     root = None if len(tables) == 1 else listing.root

@@ -18,12 +18,13 @@ from lightning_fastload.sources.formats.base import Source
 from lightning_fastload.sources.formats.containers import index_each, joined_names, joined_places
 from lightning_fastload.sources.formats.hugging_face.columns import Columns, features_of, file_column, sample_names
 from lightning_fastload.sources.formats.hugging_face.pages import verbatim_places
-from lightning_fastload.sources.formats.hugging_face.splits import by_split_names
+from lightning_fastload.sources.formats.hugging_face.splits import by_split_names, check_one_division
 from lightning_fastload.sources.formats.manifests.names import PATH_NAMES
 from lightning_fastload.sources.part import Part
 from lightning_fastload.sources.storage import Stat, Storage
 from lightning_fastload.sources.storage.base import LARGEST_FILE_BYTES
 from lightning_fastload.sources.storage.seekable import Seekable
+from lightning_fastload.tables.layout import folded
 from lightning_fastload.tables.text import check_table_size
 
 
@@ -46,7 +47,7 @@ def lists_files(source: Source, status: Stat) -> bool:
             return bool(chunks) and all(map(_is_all_null, chunks))
         if options.path_column or options.path_template:
             return True
-        if any(name.strip().lower().replace(" ", "_").replace("-", "_") in PATH_NAMES for name in schema.names):
+        if any(folded(name) in PATH_NAMES for name in schema.names):
             return True
         top = next(file.iter_batches(20), None)
         cells = [] if top is None else [cell for column in top.columns for cell in column.to_pylist()]
@@ -55,6 +56,7 @@ def lists_files(source: Source, status: Stat) -> bool:
 
 def open_parquet(source: Source, storage: Storage, paths: list[str]) -> dict[str, Part]:
     groups, parts = by_split_names(paths, source.split), {}
+    check_one_division(source.options, groups)
     for split, group in groups.items():
         if (status := storage.find(group[0])) is None:
             raise DataError(f"The file {group[0]} does not exist.")

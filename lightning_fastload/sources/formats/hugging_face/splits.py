@@ -3,10 +3,11 @@
 import re
 import warnings
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
-from lightning_fastload.core.errors import DataError, FastloadWarning
+from lightning_fastload.core.errors import ConfigError, DataError, FastloadWarning
 from lightning_fastload.core.splits import any_split_named, split_named
+from lightning_fastload.sources.manifest import Manifest
 from lightning_fastload.sources.storage import shared_folder
 
 _SPELLINGS = {"dev": "val", "eval": "test", "evaluation": "test"}
@@ -42,6 +43,15 @@ def by_split_names(paths: list[str], wanted: str | None) -> dict[str, list[str]]
     if not found:
         raise DataError(f"{shared} has the splits {list(groups)}. Pass a mapping from our splits to their files.")
     return {wanted: found[wanted]} if wanted in found else found
+
+
+def check_one_division(options: Manifest, splits: Collection[str]) -> None:
+    """A column can divide the rows only where the dataset has no splits of its own."""
+    if options.chooses_splits and len(splits) > 1:
+        raise ConfigError(
+            f"split_column and fold divide one table, but this dataset has the splits {', '.join(splits)}. Give the "
+            "Manifest only the one that is to be divided."
+        )
 
 
 def warn_of_missing_files(root: str, paths: Iterable[str]) -> None:

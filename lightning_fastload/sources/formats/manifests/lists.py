@@ -35,13 +35,12 @@ def read_list(
     for number, line in lines:
         if (match := pattern.fullmatch(line)) and not re.search("[,;|]", match[1].partition("?")[0]):
             values = (match[2] or "").split()
-            names_columns = 1 < len(values) in (len(title), len(title) - 1) and re.fullmatch(_NUMBERS, match[2])
+            fits_title = len(values) > 1 and len(values) in (len(title), len(title) - 1)
+            names_columns = fits_title and re.fullmatch(_NUMBERS, match[2])
             is_numbered = re.match(r"[0-9]+ ", match[1]) and not exists(match[1])
-            return (
-                None
-                if names_columns or is_numbered
-                else _tables(chain([(number, line)], lines), pattern, path, endings)
-            )
+            if names_columns or is_numbered:
+                return None
+            return _tables(chain([(number, line)], lines), pattern, path, endings)
         if _OTHER_FILE.match(line):
             raise _no_path(path, number, line, endings)
         title = re.split(r"[\s,;|]+", line.lower())

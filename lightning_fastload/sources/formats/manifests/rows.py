@@ -101,7 +101,7 @@ def read_rows(
     if signed is not None:
         arrays |= {"signed": signed.data, "signed offsets": signed.offsets}
     del rows
-    if labels.kind == "class" and manifest.start_column is manifest.end_column is None:
+    if labels.kind == "class" and manifest.start_column is None and manifest.end_column is None:
         _warn_of_conflicts(notes["table"], names, arrays)
     pa.default_memory_pool().release_unused()
     return Entry(notes, arrays, is_secret=signed is not None)
@@ -138,7 +138,8 @@ def _counter(table: Table) -> list[str]:
     cells = table.frame.iloc[:, 0]
     if table.has_header or table.delimiter != BLANKS or not re.fullmatch("[01]", cells.iloc[0]):
         return []
-    return table.names[:1] * (cells.tolist() == [str(int(cells.iloc[0]) + row) for row in range(len(cells))])
+    counts_up = cells.tolist() == [str(int(cells.iloc[0]) + row) for row in range(len(cells))]
+    return table.names[:1] if counts_up else []
 
 
 def _with_all(piece: Table, columns: list[str]) -> Table:

@@ -98,7 +98,8 @@ def _find(source: Source, listed: VideoList) -> _Found:
     if source.options.root is None:
         storage, parent = resolve_within(os.path.dirname(own))
         neighbours = [join(parent, name) for name in storage.subfolders(parent) if _VIDEO_FOLDERS.search(name)]
-        best = max([best, *(_below(folder, listed) for folder in neighbours)], key=lambda found: found[:2])
+        candidates = [best, *(_below(folder, listed) for folder in neighbours)]
+        best = max(candidates, key=lambda found: (found.videos, found.are_files))
     if not best.videos:
         raise DataError(
             f"{listed.table} {listed.lines[0]}: neither {listed.names[0]} nor another of its videos lies below {root}. "
