@@ -1,28 +1,30 @@
-"""The README's chart."""
+"""Draws the README's chart from the summary at the top of docs/benchmarks.md.
 
-import statistics
+python benchmarks/chart.py
+"""
 
-from harness import describe_machine
+import re
+from pathlib import Path
+
 from matplotlib.figure import Figure
-from matplotlib.patches import Patch
 
-OURS, PEERS = "#6d3fc0", "#aab0b8"
+DOCS = Path(__file__).parents[1] / "docs"
+ROW = re.compile(r"^\| \[(.+?)\]\(.+?\) \| (.+?) \| ([\d.]+)× \|$", re.MULTILINE)  # noqa: RUF001
 
 
-def draw_chart(figures, ours, unit, path):
-    """One bar per contender at its median, with a line from its lowest to its highest round."""
-    medians = {name: statistics.median(values) for name, values in figures.items()}
-    names = sorted(medians, key=medians.get)
-    figure = Figure(figsize=(8, 0.9 + 0.33 * len(names)), layout="constrained")
+def main():
+    jobs, peers, figures = zip(*reversed(ROW.findall((DOCS / "benchmarks.md").read_text())), strict=True)
+    figure = Figure(figsize=(9, 0.8 + 0.32 * len(jobs)), layout="constrained")
     axes = figure.subplots()
-    axes.barh(names, [medians[name] for name in names], color=[OURS if name in ours else PEERS for name in names])
-    for row, name in enumerate(names):
-        low, high = min(figures[name]), max(figures[name])
-        axes.hlines(row, low, high, color="black", linewidth=1)
-        axes.annotate(f"{medians[name]:,.0f}", (high, row), (5, 0), textcoords="offset points", va="center")
-    axes.set_xlabel(f"{unit} on {describe_machine()} (median and range)")
-    axes.margins(x=0.1, y=0.02)
+    bars = axes.barh(jobs, list(map(float, figures)), color="#6d3fc0")
+    labels = [f"{ratio}\N{MULTIPLICATION SIGN} {peer}" for ratio, peer in zip(figures, peers, strict=True)]
+    axes.bar_label(bars, labels, padding=4, fontsize=9)
+    axes.axvline(1, color="black", linewidth=0.8)
+    axes.set_xlabel("Speed over the fastest peer that does the same work, on 2 CPU cores")
+    axes.margins(x=0.25, y=0.02)
     axes.spines[["top", "right"]].set_visible(False)
-    legend = [Patch(color=OURS, label="lightning_fastload"), Patch(color=PEERS, label="other loaders")]
-    axes.legend(handles=legend, loc="lower right", frameon=False)
-    figure.savefig(path, dpi=110)
+    figure.savefig(DOCS / "images" / "benchmark.png", dpi=110)
+
+
+if __name__ == "__main__":
+    main()

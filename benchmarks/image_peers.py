@@ -12,9 +12,12 @@ from torchvision.transforms import v2
 
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
+_OPTIONAL = {"dali": "nvidia.dali"} | {name: name for name in ("ffcv", "turboloader", "spdl", "litdata")}
+
 
 def is_installed(contender):
-    module = "nvidia.dali" if "dali" in contender.lower() else "ffcv" if "FFCV" in contender else "torch"
+    library = contender.lower().partition(",")[0].removesuffix("-cpu")
+    module = _OPTIONAL.get(library, "torch")
     return all(importlib.util.find_spec(name) for name in (module.partition(".")[0], module))
 
 

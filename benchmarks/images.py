@@ -1,6 +1,6 @@
 """Image backends and caches against their peers: the same files, cores, crop and output type, interleaved.
 
-python benchmarks/images.py FOLDER [--suite plain|mobilenet|uint8|filling] [--chart FILE]
+python benchmarks/images.py FOLDER [--suite plain|newer|mobilenet|uint8|filling]
 
 A peer that is not installed is left out. The caches take about 4 GB of the temporary folder.
 """
@@ -12,7 +12,7 @@ from functools import partial
 
 import image_peers
 import image_set
-from chart import draw_chart
+import newer_peers
 from harness import endless, interleave, print_figures, steady_rate
 
 from lightning_fastload import ImageCache, ImageDataModule, ImageRecipe
@@ -22,10 +22,10 @@ MOBILENET = ImageRecipe(
     train_interpolation="random", auto_augment="rand-m9-mstd0.5", re_prob=0.2, re_mode="pixel", color_jitter=0.4
 )
 RATIOS = [
-    *(("cpu", peer) for peer in ("torchvision", "torchvision v2", "timm", "DALI")),
+    *(("cpu", peer) for peer in ("torchvision", "torchvision v2", "timm", "DALI", *newer_peers.PEERS)),
     ("dali-cpu", "DALI"),
     *(("cpu, tiled", peer) for peer in ("cpu", "DALI", "torchvision")),
-    *(("cpu, raw", peer) for peer in ("torchvision", "FFCV, raw")),
+    *(("cpu, raw", peer) for peer in ("torchvision", "FFCV, raw", "TurboLoader, raw")),
     *((f"filling {format}", "torchvision") for format in ("tiled", "raw", "jpeg")),
 ]
 
@@ -52,6 +52,7 @@ SUITES = {
         "cpu": ours,
         **{f"cpu, {format}": partial(ours, format=format) for format in ("tiled", "jpeg", "raw")},
     },
+    "newer": newer_peers.PEERS | {"cpu": ours, "cpu, raw": partial(ours, format="raw")},
     "mobilenet": {"timm": image_peers.timm_mobilenet, "cpu": partial(ours, recipe=MOBILENET)},
     "uint8": {
         "FFCV, raw": partial(image_peers.ffcv_raw, normalises=False),
@@ -73,7 +74,6 @@ def main():
     parser.add_argument("--workers", type=int, default=usable_cores())
     parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--seconds", type=float, default=1.0, help="per contender and round")
-    parser.add_argument("--chart", metavar="FILE", help="draw the result there")
     flags = parser.parse_args()
     # A filling cache must never see an image twice.
     count = flags.workers * (3000 * (flags.rounds + 1) if flags.suite == "filling" else 3072)
@@ -88,8 +88,6 @@ def main():
         figures = interleave(runs, flags.rounds)
         runs.clear()
     print_figures(figures, "images per second", RATIOS)
-    if flags.chart:
-        draw_chart(figures, [name for name in figures if "cpu" in name], "images per second", flags.chart)
 
 
 if __name__ == "__main__":

@@ -31,7 +31,7 @@ _PILLOW_STEPS = transforms.Compose(
 )
 
 
-def _pixels(data):
+def decoded_and_cropped(data):
     return _STEPS(decode_jpeg(torch.frombuffer(bytearray(data), dtype=torch.uint8), ImageReadMode.RGB))
 
 
@@ -40,7 +40,7 @@ def _on_pillow(rows):
 
 
 def _on_tensors(rows):
-    return {"image": [_pixels(image["bytes"]) for image in rows["image"]], "label": rows["label"]}
+    return {"image": [decoded_and_cropped(image["bytes"]) for image in rows["image"]], "label": rows["label"]}
 
 
 def hugging_face(folder, batch_size, workers, pillow):
@@ -59,7 +59,7 @@ def web_dataset(url, batch_size, workers):
     import webdataset
 
     samples = webdataset.WebDataset(url, shardshuffle=100).shuffle(500)
-    batches = samples.map(lambda sample: (_pixels(sample["jpg"]), int(sample["cls"]))).batched(batch_size)
+    batches = samples.map(lambda sample: (decoded_and_cropped(sample["jpg"]), int(sample["cls"]))).batched(batch_size)
     return DataLoader(batches, None, num_workers=workers, persistent_workers=True, prefetch_factor=4)
 
 
@@ -107,6 +107,6 @@ def lit_data(url, cache, batch_size, workers):
         Dir(path=str(cache), url=url),
         shuffle=True,
         max_pre_download=4,
-        transform=lambda sample: (_pixels(sample["image"]), sample["label"]),
+        transform=lambda sample: (decoded_and_cropped(sample["image"]), sample["label"]),
     )
     return litdata.StreamingDataLoader(dataset, batch_size=batch_size, num_workers=workers, persistent_workers=True)

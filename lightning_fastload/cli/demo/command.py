@@ -1,4 +1,4 @@
-"""`fastload demo`: train on generated data with each backend, and print the results side by side."""
+"""`fastload demo`: train on generated data with a DataLoader and with each backend, and compare the results."""
 
 import argparse
 import logging
@@ -24,13 +24,14 @@ _FIGURES = (
 
 def main(command: str, arguments: list[str]) -> int:
     parser = argparse.ArgumentParser(prog=f"fastload {command}", description=__doc__)
-    parser.add_argument("--only", choices=["images", "graph"], help="run one part")
+    parser.add_argument("--only", choices=["compose", "images", "graph"], help="run one part")
     only = parser.parse_args(arguments).only
-    from lightning_fastload.cli.demo import graph, images
+    from lightning_fastload.cli.demo import compose, graph, images
 
     logging.getLogger("lightning.pytorch").setLevel(logging.WARNING)
     parts = {
-        "images": ("Classifying generated JPEGs", images),
+        "compose": ("Classifying generated JPEGs with one Compose, in a DataLoader and as recipe=", compose),
+        "images": ("Classifying generated JPEGs on each backend", images),
         "graph": ("Classifying the nodes of a generated graph", graph),
     }
     for name, (title, module) in parts.items():
@@ -39,12 +40,12 @@ def main(command: str, arguments: list[str]) -> int:
             with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings():
                 warnings.filterwarnings("ignore", module="lightning")
                 print(f"\n{_table(module.run(Path(folder)))}\n", flush=True)
-    print("Within each table, only `backend` differs. The figures are the last training epoch's.")
+    print("Within each table, only the loader differs. The figures are the last training epoch's.")
     return 0
 
 
 def _table(rows: Sequence["Row"]) -> str:
-    lines = [["backend", *(row[0] for row in rows)], ["accuracy", *(f"{row[1]:.1%}" for row in rows)]]
+    lines = [["loader", *(row[0] for row in rows)], ["accuracy", *(f"{row[1]:.1%}" for row in rows)]]
     for title, key, form in _FIGURES:
         lines.append([title, *(form.format(figures[key]) if key in figures else "-" for _, _, figures in rows)])
-    return "\n".join(f"  {title:16}" + "".join(f"{cell:>11}" for cell in cells) for title, *cells in lines)
+    return "\n".join(f"  {title:16}" + "".join(f"{cell:>12}" for cell in cells) for title, *cells in lines)

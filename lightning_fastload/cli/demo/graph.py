@@ -38,4 +38,4 @@ def _train(folder: Path, backend: str) -> Row:
     # Plain tensors reach any device with any DGL, or none. One worker is plenty for a graph this small.
     data = GraphDataModule(folder, backend=backend, batch_format="pyg", batch_size=512, num_workers=1)
     model = GraphSage(data.num_features, data.num_classes, hidden_size=32, dropout=0.0, lr=0.01)
-    return train(model, data, _EPOCHS)
+    return train(backend, model, _EPOCHS, data)

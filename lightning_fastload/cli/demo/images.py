@@ -14,7 +14,7 @@ from lightning_fastload.models.image_data import write_shapes
 from lightning_fastload.runtime.dali_import import import_dali
 from lightning_fastload.vision.recipes.image_recipe import ImageRecipe
 
-_EPOCHS = 6
+EPOCHS = 6
 
 
 def run(folder: Path) -> list[Row]:
@@ -32,16 +32,16 @@ def _dali_backends() -> list[str]:
 
 
 def _train(folder: Path, backend: str) -> Row:
-    L.seed_everything(0, verbose=False)
-    data = ImageDataModule(folder, backend=backend, batch_size=32, recipe=ImageRecipe(64, scale=(0.5, 1.0)))
-    model = ImageClassifier(data.num_classes, "test_resnet", lr=0.01)
-    model.network = _tiny_network(data.num_classes)
-    return train(model, data, _EPOCHS)
+    data = ImageDataModule(folder, backend=backend, seed=0, recipe=ImageRecipe(64, scale=(0.5, 1.0)))
+    return train(backend, tiny_classifier(data.num_classes), EPOCHS, data)
 
 
-def _tiny_network(classes: int) -> nn.Module:
+def tiny_classifier(classes: int) -> ImageClassifier:
     """It makes a CPU as hungry for data as a real model makes a GPU. Even timm's smallest would hide the loader."""
+    L.seed_everything(0, verbose=False)
+    model = ImageClassifier(classes, "test_resnet", lr=0.01)
     layers: list[nn.Module] = []
     for inputs, outputs, size, stride in ((3, 16, 4, 4), (16, 32, 3, 2), (32, 64, 3, 2)):
         layers += [nn.Conv2d(inputs, outputs, size, stride, 1, bias=False), nn.BatchNorm2d(outputs), nn.ReLU()]
-    return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(64, classes))
+    model.network = nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(64, classes))
+    return model

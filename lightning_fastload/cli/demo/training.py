@@ -1,17 +1,19 @@
 """The training run behind each column of `fastload demo`."""
 
+from typing import Any
+
 import lightning as L
 import torch
 
 from lightning_fastload.monitor.callbacks import DeviceOverlap, LoaderLatency
-from lightning_fastload.runtime.lightning.datamodule import BaseDataModule
 
 Row = tuple[str, float, dict[str, float]]
-"""A backend, the accuracy that it reached, and the callbacks' figures for its last training epoch."""
+"""A column's title, the accuracy that it reached, and the callbacks' figures for its last training epoch."""
 
 
-def train(model: L.LightningModule, data: BaseDataModule, epochs: int) -> Row:
-    print(f"  {data.backend}", flush=True)
+def train(title: str, model: L.LightningModule, epochs: int, *data: Any) -> Row:
+    """`data` is a DataModule, or the loaders for training and validation."""
+    print(f"  {title}", flush=True)
     latency = LoaderLatency(verbose=False)
     trainer = L.Trainer(
         max_epochs=epochs,
@@ -27,8 +29,8 @@ def train(model: L.LightningModule, data: BaseDataModule, epochs: int) -> Row:
     threads = torch.get_num_threads()
     torch.set_num_threads(1)  # The workers need cores too.
     try:
-        trainer.fit(model, datamodule=data)
+        trainer.fit(model, *data)
     finally:
         torch.set_num_threads(threads)
     figures = [entry for entry in latency.history if "loader/train/samples_per_s" in entry][-1]
-    return data.backend, float(trainer.callback_metrics["val_accuracy"]), figures
+    return title, float(trainer.callback_metrics["val_accuracy"]), figures
