@@ -1,12 +1,16 @@
 """`fastload cache`: list the caches, clear them, or fill an image cache ahead of training."""
 
 import argparse
+import sys
 from typing import Any
 
 from lightning_fastload.cache.folder import CacheFolder
 from lightning_fastload.cache.rules import EVERY_CACHE, IMAGES
 from lightning_fastload.image.cache.options import FORMATS, ImageCache
 from lightning_fastload.vision.recipes.image_recipe import ImageRecipe
+
+_OF_RECIPE = ("size", "interpolation", "crop_pct", "crop_mode")
+_FOR_FILLING = ("workers", "val_split", "format", "short_side", "quality", "from_timm", *_OF_RECIPE)
 
 
 def main(command: str, arguments: list[str]) -> int:
@@ -15,6 +19,10 @@ def main(command: str, arguments: list[str]) -> int:
     cache = ImageCache(flags.format, flags.dir, flags.short_side, flags.quality, flags.max_gb)
     if flags.clear and flags.path is not None:
         parser.error("give either PATH or --clear")
+    if flags.path is None and (
+        idle := [name for name in _FOR_FILLING if vars(flags)[name] != parser.get_default(name)]
+    ):
+        print(f"--{idle[0].replace('_', '-')} has no effect without PATH.", file=sys.stderr)
     images = CacheFolder(cache.folder, None if cache.max_gb is None else round(cache.max_gb * 1e9))
     folders = [images if rules is IMAGES else CacheFolder.of(rules) for rules in EVERY_CACHE]
     if flags.clear and flags.dir is not None:
@@ -56,9 +64,9 @@ def _parser(command: str) -> argparse.ArgumentParser:
 
 
 def _recipe(flags: argparse.Namespace) -> ImageRecipe:
-    given: dict[str, Any] = {name: getattr(flags, name) for name in ("interpolation", "crop_pct", "crop_mode")}
-    given["size"] = flags.size and (flags.size[0] if len(flags.size) == 1 else tuple(flags.size))
-    given = {name: value for name, value in given.items() if value is not None}
+    given: dict[str, Any] = {name: value for name in _OF_RECIPE if (value := vars(flags)[name]) is not None}
+    if flags.size is not None:
+        given["size"] = flags.size[0] if len(flags.size) == 1 else tuple(flags.size)
     return ImageRecipe.from_timm(flags.from_timm, **given) if flags.from_timm else ImageRecipe(**given)
 
 

@@ -9,8 +9,9 @@ from typing import Any
 import yaml
 
 from lightning_fastload.core import registry
-from lightning_fastload.core.errors import FastloadError
-from lightning_fastload.core.kind import Kind, TextTable
+from lightning_fastload.core.errors import ConfigError, FastloadError
+from lightning_fastload.core.kind import CheckResult, Kind, TextTable
+from lightning_fastload.monitor.output.terminal import printable
 from lightning_fastload.runtime.host import limits
 
 
@@ -31,42 +32,45 @@ def main(command: str, arguments: list[str]) -> int:
         options = {name: yaml.safe_load(value) for name, value in (each.split("=", 1) for each in settings)}
     except (ValueError, yaml.YAMLError):
         parser.error("write each of the DataModule's arguments as --data.NAME=VALUE, with the value in YAML")
-    checks: dict[str, Any] = {name: kind.check for name, kind in kinds.items()}
     if options:
-        takers = {
-            name: kinds[name] for name, check in checks.items() if "options" in inspect.signature(check).parameters
-        }
+        takers = {name: kind for name, kind in kinds.items() if _takes_options(kind)}
         if flags.kind not in (None, *takers):
             parser.error(f"--data.NAME=VALUE applies only to: {', '.join(takers)}")
-        # A graph may be recognised only with its options.
-        check: Any = checks[flags.kind] if flags.kind else _recognised(flags.path, takers, checks["graph"])
-        tables, files, bad = check(flags.path, flags.workers, options=options)
+        tables, files, bad = _check_with(options, flags, takers)
     else:
-        check = checks[flags.kind] if flags.kind else registry.recognise(flags.path, kinds)[0].check
+        check: Any = (kinds[flags.kind] if flags.kind else registry.recognise(flags.path, kinds)[0]).check
         tables, files, bad = check(flags.path, flags.workers)
     for table in tables:
         print(f"{_as_text(table)}\n")
     print(f"{len(bad):,} of {files:,} files are bad{':' if bad else '.'}")
     for error in bad:
-        print(_printable(f"  {error.path}: {error.reason}"))
+        print(printable(f"  {error.path}: {error.reason}"))
     return 1 if bad else 0
 
 
-def _recognised(path: str, kinds: dict[str, Kind], otherwise: Any) -> Any:
+def _takes_options(kind: Kind) -> bool:
+    return kind.check is not None and "options" in inspect.signature(kind.check).parameters
+
+
+def _check_with(options: dict[str, Any], flags: argparse.Namespace, kinds: dict[str, Kind]) -> CheckResult:
+    def run(kind: Any) -> CheckResult:
+        return kind.check(flags.path, flags.workers, options=options)
+
     try:
-        return registry.recognise(path, kinds)[0].check
+        kind = kinds[flags.kind] if flags.kind else registry.recognise(flags.path, kinds)[0]
     except FastloadError:
-        return otherwise
+        try:
+            return run(kinds["graph"])  # A graph may be recognised only with its options.
+        except FastloadError as error:
+            raise ConfigError(
+                f"{error} It was read as a graph, since --data.NAME=VALUE applies only to: {', '.join(kinds)}."
+            ) from error
+    return run(kind)
 
 
 def _as_text(rows: TextTable) -> str:
     width = max(len(row[0]) for row in rows)
     each = max([11, *(len(cell) + 2 for row in rows for cell in row[1:])])
     return "\n".join(
-        _printable(f"{title:{width}}" + "".join(f"{cell:>{each}}" for cell in cells)) for title, *cells in rows
+        printable(f"{title:{width}}" + "".join(f"{cell:>{each}}" for cell in cells)) for title, *cells in rows
     )
-
-
-def _printable(line: str) -> str:
-    """File names may hold control characters, or bytes that are no text."""
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in line)

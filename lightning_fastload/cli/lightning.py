@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from lightning.pytorch import LightningDataModule, LightningModule
@@ -11,6 +11,8 @@ from lightning.pytorch.cli import LightningArgumentParser, LightningCLI, SaveCon
 from lightning_fastload.cli.configs import plain_errors, with_readable_configs
 from lightning_fastload.core.splits import split_named
 from lightning_fastload.sources.storage.signed import unsigned
+
+CliT = TypeVar("CliT", bound=LightningCLI)
 
 _FROM_DATA_TO_MODEL = ("num_classes", "num_features", "num_nodes", "graph_types", "target_kind", "ignore_index")
 
@@ -55,18 +57,23 @@ def _is_plain_folder(source: object) -> bool:
     return isinstance(source, str) and os.path.isdir(source) and not any(map(split_named, os.listdir(source)))
 
 
-def main(command: str, arguments: list[str]) -> int:
+def start(cli: type[CliT], arguments: list[str], **options: Any) -> CliT:
     with warnings.catch_warnings(), plain_errors():
         # It takes our own command line for a second one.
         warnings.filterwarnings("ignore", "LightningCLI's args parameter is intended")
-        FastloadCLI(
+        return cli(
             LightningModule,
             LightningDataModule,
             subclass_mode_model=True,
             subclass_mode_data=True,
-            save_config_callback=_SaveUnsigned,
-            save_config_kwargs={"overwrite": True},
             parser_kwargs={"prog": "fastload"},
-            args=[command, *with_readable_configs(arguments)],
+            args=with_readable_configs(arguments),
+            **options,
         )
+
+
+def main(command: str, arguments: list[str]) -> int:
+    start(
+        FastloadCLI, [command, *arguments], save_config_callback=_SaveUnsigned, save_config_kwargs={"overwrite": True}
+    )
     return 0

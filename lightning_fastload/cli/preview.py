@@ -12,12 +12,14 @@ from lightning.pytorch import LightningDataModule
 from lightning_fastload.cli.configs import plain_errors
 from lightning_fastload.core.checks import check_int, check_number
 from lightning_fastload.core.errors import ConfigError
+from lightning_fastload.core.splits import any_split_named
 from lightning_fastload.tables.text import as_utf8
 from lightning_fastload.tuning.detect import detect_data
 from lightning_fastload.vision.datamodule import VisionDataModule
 from lightning_fastload.vision.preview import sheet_of
 
 _MOST_SAMPLES = 256
+_YAML_SUFFIXES = (".yaml", ".yml")
 
 
 def main(command: str, arguments: list[str]) -> int:
@@ -34,7 +36,7 @@ def main(command: str, arguments: list[str]) -> int:
     parser.add_argument("--split", help="default: train, or the one that there is")
     flags, rest = parser.parse_known_args(arguments)
     path = rest.pop(0) if rest and not rest[0].startswith("-") else None
-    if path is not None and path.lower().endswith((".yaml", ".yml")) and "data" in _read(path):
+    if path is not None and path.lower().endswith(_YAML_SUFFIXES) and "data" in _read(path):
         flags.config, path = [path, *flags.config], None
     if path is None and not flags.config:
         parser.error("give --config CONFIG, or the PATH of some data")
@@ -60,11 +62,19 @@ def _read(path: str) -> dict[str, Any]:
     return config if isinstance(config, dict) else {}
 
 
+def _section(given: Any, config: str) -> Any:
+    """As for `fastload fit`, a section may be the name of a file beside its config."""
+    is_file = isinstance(given, str) and given.lower().endswith(_YAML_SUFFIXES)
+    return _read(str(Path(config).parent / given)) if is_file else given
+
+
 def _data_module(paths: list[str], source: str | None, overrides: list[str]) -> Any:
     parser = ArgumentParser(prog="fastload preview")
     parser.add_subclass_arguments(LightningDataModule, "data", fail_untyped=False)
     configs = list(map(_read, paths))
-    sections = [config["data"] for config in configs if config.get("data")]
+    sections = [
+        _section(config["data"], path) for path, config in zip(paths, configs, strict=True) if config.get("data")
+    ]
     if paths and not sections:
         raise ConfigError(f"{' and '.join(paths)}: there is no `data` section.")
     if source is not None and sections:
@@ -81,7 +91,7 @@ def _data_module(paths: list[str], source: str | None, overrides: list[str]) -> 
 
 
 def _cards(data: VisionDataModule, split: str | None, count: int) -> list[Any]:
-    split = split or next(iter(sorted(data.find_splits(), key=lambda name: name != "train")))
+    split = data.splits[0] if split is None else any_split_named(split) or split
     # Every backend gives the same samples, and this one runs anywhere.
     data.backend, data.device, data.num_workers, data.drop_last = "cpu", None, 0, False
     data.batch_size = data.eval_batch_size = count

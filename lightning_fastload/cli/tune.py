@@ -5,7 +5,6 @@ import inspect
 import os
 import re
 import sys
-import warnings
 from functools import partial
 from importlib import import_module
 from pathlib import Path
@@ -13,10 +12,10 @@ from typing import Any
 
 import yaml
 from jsonargparse import ArgumentParser
-from lightning.pytorch import LightningDataModule, LightningModule
+from lightning.pytorch import LightningDataModule
 
-from lightning_fastload.cli.configs import CONFIG_FLAGS, plain_errors, with_readable_configs
-from lightning_fastload.cli.lightning import FastloadCLI
+from lightning_fastload.cli.configs import CONFIG_FLAGS, plain_errors
+from lightning_fastload.cli.lightning import FastloadCLI, start
 from lightning_fastload.core.checks import check_int, check_number
 from lightning_fastload.core.errors import ConfigError
 from lightning_fastload.sources.storage.signed import unsigned
@@ -24,6 +23,7 @@ from lightning_fastload.tuning.detect import detect_data
 from lightning_fastload.tuning.result import check_output, write_config
 from lightning_fastload.tuning.sweep import BUDGET_S, tune_in_place
 
+_OUTPUT = Path("tuned.yaml")
 _NAMED_OBJECT = re.compile(r"(?P<code>.+\.py|[\w.]+):(?P<name>\w+)")
 
 
@@ -43,7 +43,7 @@ def main(command: str, arguments: list[str]) -> int:
     parser.add_argument(
         "-j", "--workers", type=_counts, metavar="N,M", help="default: from 0 on, until more do not help"
     )
-    parser.add_argument("-o", "--output", type=Path, default=Path("tuned.yaml"), help="default: %(default)s")
+    parser.add_argument("-o", "--output", type=Path, help=f"for a config or a PATH (default: {_OUTPUT})")
     parser.add_argument("--report-dir", type=Path, metavar="DIR", help="for a record that `fastload report` shows")
     flags, rest = parser.parse_known_args(arguments)
     if not rest:
@@ -61,9 +61,11 @@ def main(command: str, arguments: list[str]) -> int:
     if path is not None and (named := _NAMED_OBJECT.fullmatch(path)) and not os.path.exists(path):
         if rest:
             parser.error(f"unrecognized arguments: {' '.join(rest)}")
+        if flags.output is not None:
+            parser.error("--output writes a config, and a script has none. Its best settings are printed")
         return 0 if sweep(*_from_code(named["code"], named["name"]), None).trials else 1
 
-    check_output(output := flags.output.expanduser())
+    check_output(output := (flags.output or _OUTPUT).expanduser())
     if path is not None and path.lower().endswith((".yaml", ".yml")):
         rest, path = ["--config", path, *rest], None
     if path is not None and not any(each.partition("=")[0] in CONFIG_FLAGS for each in rest):
@@ -72,7 +74,7 @@ def main(command: str, arguments: list[str]) -> int:
         write_config(output, config, result.best, result.machine)
         print(f"Wrote {output}. Train with: fastload fit --config {output} --model CLASS")
     else:
-        cli = _parse_as_fit(rest if path is None else [*rest, f"--data.source={path}"])
+        cli = start(_Unrun, ["fit", *rest] if path is None else ["fit", *rest, f"--data.source={path}"])
         result = sweep(cli.datamodule, cli.model, cli.trainer)
         if not result.trials:
             return 1
@@ -116,19 +118,6 @@ class _Unrun(FastloadCLI):
         pass
 
 
-def _parse_as_fit(arguments: list[str]) -> _Unrun:
-    with warnings.catch_warnings(), plain_errors():
-        warnings.filterwarnings("ignore", "LightningCLI's args parameter is intended")
-        return _Unrun(
-            LightningModule,
-            LightningDataModule,
-            subclass_mode_model=True,
-            subclass_mode_data=True,
-            parser_kwargs={"prog": "fastload"},
-            args=["fit", *with_readable_configs(arguments)],
-        )
-
-
 def _from_code(code: str, name: str) -> tuple[Any, Any]:
     """The loader or DataModule, and the model if there is one."""
     script = Path(code).expanduser().absolute() if code.endswith(".py") else None
@@ -164,7 +153,7 @@ def _from_path(path: str, arguments: list[str]) -> tuple[dict[str, Any], Any]:
     config = parser.parse_args(arguments, detected)
     print(f"Loading {unsigned(path)} with {class_path.rpartition('.')[2]}, without a model.")
     with plain_errors():
-        return _as_plain(parser, config), parser.instantiate_classes(config).data
+        return _as_plain(parser, config), parser.instantiate(config).data
 
 
 def _as_plain(parser: ArgumentParser, config: Any) -> dict[str, Any]:

@@ -3,11 +3,11 @@
 import json
 import textwrap
 from collections.abc import Iterator
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from itertools import groupby
 
 from lightning_fastload.doctor.machine import Gpu, Library, Machine
-from lightning_fastload.doctor.rules.backends import judge_backends
+from lightning_fastload.doctor.rules.backends import BackendVerdict, judge_backends
 from lightning_fastload.doctor.rules.findings import findings
 
 FORMAT_VERSION = 1
@@ -27,8 +27,9 @@ def as_text(machine: Machine, width: int = 120) -> str:
     for title, text in (*_host_rows(machine), *_cuda_rows(machine)):
         lines += _entry(f"  {title:15}", text, None, width)
     explained: dict[str, str] = {}
-    for kind, verdicts in groupby(judge_backends(machine), lambda verdict: verdict.kind):
-        lines += ["", f"{kind.capitalize()} backends"]
+    for verdicts, (kind, *alike) in _kinds_by_verdicts(machine).items():
+        names = f"{', '.join([kind, *alike[:-1]])} and {alike[-1]}" if alike else kind
+        lines += ["", f"{names.capitalize()} backends"]
         for each in verdicts:
             title, this = f"  {each.name:10} {'yes' if each.usable else 'no':4}", f"{kind} backend {each.name}"
             if not each.usable and (first := explained.setdefault(each.reason, this)) != this:
@@ -42,6 +43,14 @@ def as_text(machine: Machine, width: int = 120) -> str:
     return "\n".join(lines)
 
 
+def _kinds_by_verdicts(machine: Machine) -> dict[tuple[BackendVerdict, ...], list[str]]:
+    """Kinds that have the same backends share one list."""
+    kinds: dict[tuple[BackendVerdict, ...], list[str]] = {}
+    for kind, verdicts in groupby(judge_backends(machine), lambda verdict: verdict.kind):
+        kinds.setdefault(tuple(replace(each, kind="") for each in verdicts), []).append(kind)
+    return kinds
+
+
 def _entry(title: str, text: str, fix: str | None, width: int) -> list[str]:
     indent = " " * len(title)
     lines = textwrap.wrap(text, max(width, 60), initial_indent=title, subsequent_indent=indent, break_on_hyphens=False)
@@ -50,7 +59,9 @@ def _entry(title: str, text: str, fix: str | None, width: int) -> list[str]:
 
 def _host_rows(machine: Machine) -> Iterator[tuple[str, str]]:
     host = machine.host
-    within = [f"in a {host.container} container"] * bool(host.container) + ["in a SLURM job"] * host.slurm_job
+    within = [f"in a {host.container} container"] if host.container else []
+    if host.slurm_job:
+        within.append("in a SLURM job")
     yield "System", ", ".join([f"{host.system} on {host.architecture}", f"Python {host.python}", *within])
     yield "Cores", f"{host.usable_cores} usable of {host.cores}"
     yield "NUMA nodes", ", ".join(f"node {node} with {cpus} CPUs" for node, cpus in host.numa_nodes.items())

@@ -29,8 +29,16 @@ def digest(tensors: Iterable[torch.Tensor]) -> str:
 
 
 def live_children() -> set[int]:
-    children = psutil.Process().children(recursive=True)
-    return {child.pid for child in children if "resource_tracker" not in " ".join(child.cmdline())}
+    return {child.pid for child in psutil.Process().children(recursive=True) if _is_left_behind(child)}
+
+
+def _is_left_behind(child: psutil.Process) -> bool:
+    try:
+        return "resource_tracker" not in " ".join(child.cmdline())
+    except psutil.ZombieProcess:  # It has ended, and nobody has waited for it.
+        return True
+    except psutil.NoSuchProcess:
+        return False
 
 
 def _epoch_of(loader: Loader, epoch: int, note: Note) -> list[Any]:

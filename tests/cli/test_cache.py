@@ -67,3 +67,8 @@ def test_it_does_not_fill_and_clear_at_once(filled, run, capsys):
         run("flowers/", "--clear")
     assert "give either PATH or --clear" in capsys.readouterr().err
     assert run().count("(1 entry") == 4
+
+
+def test_an_option_for_filling_is_mentioned_without_a_path(capsys):
+    assert main(["cache", "--short-side", "128"]) == 0
+    assert capsys.readouterr().err == "--short-side has no effect without PATH.\n"

@@ -45,3 +45,8 @@ def test_videos_are_recognised_decoded_to_the_end_and_described(tmp_path, capsys
     assert re.search(r"1 of 4 files are bad:\s+\S+/long\.mp4: .*corrupt", capsys.readouterr().out)
     assert main(["check", str(tmp_path / "cat"), "-j", "0", "--kind", "image"]) == 1
     assert "thumbnail.jpg: the file is empty" in capsys.readouterr().out
+
+
+def test_options_for_images_are_refused_by_name(photos, capsys):
+    assert main(["check", str(photos), "--data.val_split=0.1"]) == 1
+    assert "applies only to: segmentation, detection, graph" in capsys.readouterr().err

@@ -35,6 +35,16 @@ def test_a_config_with_a_compose_needs_no_model(photos, capsys):
     assert Image.open("a.png").size == (8 * 188, 2 * 214)
 
 
+def test_the_data_may_have_a_config_of_its_own(photos):
+    Path("configs").mkdir()
+    Path("configs/run.yaml").write_text("data: data.yaml")
+    Path("configs/data.yaml").write_text(
+        f"class_path: lightning_fastload.ImageDataModule\ninit_args: {{source: {photos}}}"
+    )
+    assert main(["preview", "configs/run.yaml", "-n", "1", "--split", "validation"]) == 0
+    assert Path("preview.png").exists()
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [

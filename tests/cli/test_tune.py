@@ -194,5 +194,8 @@ def test_mistakes_are_named_before_any_sweep(photos, capsys):
     for arguments in ([], *([str(photos), flag] for flag in ("--workers=many", "--workers=-1", "--data.colour=red"))):
         with pytest.raises(SystemExit, match="2"):
             main(["tune", *arguments])
+    with pytest.raises(SystemExit, match="2"):
+        main(["tune", "train.py:loader", "-o", "best.yaml"])
+    assert "a script has none" in capsys.readouterr().err
     assert [path.name for path in Path().iterdir()] == ["mine.yaml"]
     assert Path("mine.yaml").read_bytes() == CONFIG.read_bytes()

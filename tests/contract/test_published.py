@@ -1,5 +1,6 @@
 """`extend` and `testing`, as another package meets them."""
 
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -9,6 +10,7 @@ import pytest
 
 from lightning_fastload import extend
 from lightning_fastload.core import registry
+from lightning_fastload.testing import live_children
 from tests.support.programs import run
 
 MANUAL = (Path(__file__).parents[2] / "docs" / "extending.md").read_text()
@@ -67,3 +69,10 @@ def test_a_broken_promise_fails_with_the_values_compared(tmp_path):
 def test_without_pytest_the_suite_says_how_to_get_it():
     finished = python("-c", "import sys; sys.modules['pytest'] = None; import lightning_fastload.testing")
     assert finished.stderr.endswith("lightning_fastload.testing needs pytest. Run `pip install pytest`.\n")
+
+
+def test_a_child_that_nobody_has_waited_for_counts_as_left_behind():
+    with subprocess.Popen(["true"]) as child:
+        os.waitid(os.P_PID, child.pid, os.WEXITED | os.WNOWAIT)
+        assert child.pid in live_children()
+    assert child.pid not in live_children()

@@ -45,6 +45,11 @@ def verdicts(machine):
     return {f"{verdict.kind}/{verdict.name}": verdict for verdict in judge_backends(machine)}
 
 
+def of_images(*backends):
+    """Masks and boxes have the backends of images."""
+    return {f"{kind}/{name}" for kind in ("image", "segmentation", "detection") for name in backends}
+
+
 def unusable(machine):
     return {name for name, verdict in verdicts(machine).items() if not verdict.usable}
 

@@ -13,12 +13,12 @@ from lightning_fastload.doctor.report import as_json, as_text
 from lightning_fastload.doctor.rules.backends import RULES
 from lightning_fastload.doctor.rules.findings import findings
 from lightning_fastload.doctor.rules.gpu import has_kernels
-from tests.doctor.machines import A100, GIB, LAPTOP, SERVER, SHORT_OF_FILES, changed, unusable, verdicts
+from tests.doctor.machines import A100, GIB, LAPTOP, SERVER, SHORT_OF_FILES, changed, of_images, unusable, verdicts
 
-IMAGE, VIDEO = ({f"{kind}/{name}" for name in load_kind(kind).backends} for kind in ("image", "video"))
-ON_GPU = {"image/dali-gpu", "image/torch-gpu", "video/dali-gpu", "graph/dgl-gpu", "graph/dgl-uva", "graph/torch-gpu"}
-DALI_GPU = {"image/dali-gpu", "video/dali-gpu"}
-DALI = DALI_GPU | {"image/dali-cpu", "video/dali-cpu"}
+IMAGE, VIDEO = of_images(*load_kind("image").backends), {f"video/{name}" for name in load_kind("video").backends}
+DALI_GPU = of_images("dali-gpu") | {"video/dali-gpu"}
+DALI = DALI_GPU | of_images("dali-cpu") | {"video/dali-cpu"}
+ON_GPU = DALI_GPU | of_images("torch-gpu") | {"graph/dgl-gpu", "graph/dgl-uva", "graph/torch-gpu"}
 DGL_GPU = {"graph/dgl-gpu", "graph/dgl-uva"}
 DGL = DGL_GPU | {"graph/dgl-cpu"}
 NEW_TORCH = {"version": "2.14.1+cu130", "cuda": "13.0", "architectures": ["sm_75", "sm_80", "sm_120", "compute_120"]}
@@ -127,7 +127,7 @@ CPU_DGL = Dgl(True, "2.1.0")
             "NVIDIA_DRIVER_CAPABILITIES=compute,utility,video IMAGE",
         ),
         ({"pyav": Library()}, VIDEO, "not installed", "pip install av"),
-        ({"torchvision": {"gpu_error": "no nvjpeg"}}, {"image/torch-gpu"}, "no nvjpeg", "nvimgcodec-cu12"),
+        ({"torchvision": {"gpu_error": "no nvjpeg"}}, of_images("torch-gpu"), "no nvjpeg", 'cu12[nvjpeg]"'),
         (
             {"torchvision": {"error": "no nms"}},
             IMAGE,
@@ -236,12 +236,21 @@ def test_the_text_has_every_fact():
         assert fact in text
 
 
+def test_kinds_with_the_same_backends_share_a_list():
+    headings = [line for line in as_text(LAPTOP).splitlines() if line.endswith(" backends")]
+    assert headings == [
+        f"{kinds} backends" for kinds in ("Image, segmentation and detection", "Video", "Graph", "Dataset")
+    ]
+
+
 def test_the_json_of_version_1():
     def without_wording(text):
         return json.loads(text, object_hook=lambda entry: entry | {"reason": ""} if "reason" in entry else entry)
 
     stored = Path(__file__).parent / "stored" / "v1" / "doctor.json"
-    assert without_wording(as_json(SHORT_OF_FILES)) == without_wording(stored.read_text())
+    now, then = without_wording(as_json(SHORT_OF_FILES)), without_wording(stored.read_text())
+    kinds = {backend["kind"] for backend in then["backends"]}  # Later kinds only add to the list.
+    assert now | {"backends": [backend for backend in now["backends"] if backend["kind"] in kinds]} == then
 
 
 def test_the_json_without_a_gpu():

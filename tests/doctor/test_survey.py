@@ -15,7 +15,7 @@ from lightning_fastload.doctor.probes import libraries as library_probes
 from lightning_fastload.doctor.probes.host import read_driver_version, read_host, read_toolkit
 from lightning_fastload.doctor.probes.isolation import run_probe
 from lightning_fastload.doctor.survey import merge_gpus, survey
-from tests.doctor.machines import LAPTOP, changed
+from tests.doctor.machines import LAPTOP, changed, of_images
 
 RAISES = "raise OSError('libcudart.so.11: cannot open shared object file')"
 CRASHES = "import ctypes; ctypes.string_at(0)"
@@ -54,7 +54,7 @@ def test_json_with_a_vendors_dali_that_crashes_and_a_dgl_that_raises(tmp_path):
     assert (machine["dali"]["version"], backends["image/dali-cpu"]["fix"]) == ("2.0.0+ppu1", None)
     assert "OSError: libcudart.so.11" in backends["graph/dgl-cpu"]["reason"]
     usable = {name for name, backend in backends.items() if backend["usable"]} - {"video/cpu"}
-    assert usable == {"image/cpu", "image/pytorch", "image/synthetic", "graph/cpu", "dataset/cpu", "dataset/pytorch"}
+    assert usable == of_images("cpu", "pytorch", "synthetic") | {"graph/cpu", "dataset/cpu", "dataset/pytorch"}
 
 
 def test_text_with_a_dali_that_raises_and_a_dgl_that_crashes(tmp_path, monkeypatch, capsys):

@@ -312,3 +312,5 @@ def test_a_folder_without_a_table_refuses_the_options_for_one(tmp_path):
         with pytest.raises(ConfigError, match=f"{name} is for the columns of a table"):
             catalog_of(Manifest(root, **{name: value}))
     assert catalog_of(Manifest(root, target_kind="class")).classes == ["20", "30"]
+    with pytest.raises(DataError, match="no column 'file_name'"):
+        catalog_of(Manifest(put(root, {"metadata.csv": "picture,age\n20/1.jpg,21\n"}), label_columns="age"))

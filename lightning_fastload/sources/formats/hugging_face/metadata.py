@@ -35,6 +35,8 @@ def read_metadata(source: Source, listing: Listing, tables: list[str], split: st
     options, top = source.options, next(read_pieces(tables[0], _EXPECTED))
     names = [name for name in top.names if name.lower() == "file_name" or name.lower().endswith("_file_name")]
     if (column := options.path_column or top.find("file_name") or next(iter(names), None)) is None:
+        if options.label_columns or options.chooses_splits:
+            top.require("file_name", "or the one that path_column names")
         return None
     labels = options.label_columns
     if labels is None:
