@@ -1,5 +1,6 @@
 """A reference LightningModule around any timm model."""
 
+import warnings
 from typing import Any
 
 import timm
@@ -8,7 +9,7 @@ from lightning.pytorch import LightningModule
 from torch import Tensor
 
 from lightning_fastload.core.checks import check_choice
-from lightning_fastload.core.errors import ConfigError
+from lightning_fastload.core.errors import ConfigError, FastloadWarning
 from lightning_fastload.models.schedule import adamw_with_cosine
 from lightning_fastload.models.sync_batchnorm import TimmSyncBatchNorm
 from lightning_fastload.runtime.lightning import internals
@@ -46,6 +47,8 @@ class ImageClassifier(LightningModule):
         if num_classes < 1:
             raise ConfigError("The data has no classes. Use one folder per class, or give a checkpoint with its own.")
         self.target_kind = check_choice("target_kind", target_kind, ("class", "multilabel", "regression"))
+        if label_smoothing and target_kind == "regression":
+            warnings.warn("label_smoothing has no effect on regression.", FastloadWarning, stacklevel=2)
         self.lr, self.weight_decay, self.label_smoothing = lr, weight_decay, label_smoothing
         self.network = timm.create_model(model, pretrained=pretrained, num_classes=num_classes, **(model_options or {}))
 

@@ -17,6 +17,6 @@ def adamw_with_cosine(module: LightningModule, lr: float, weight_decay: float) -
 
 
 def _warm_up_and_decay(step: int, steps: float) -> float:
-    if steps <= 0:  # Lightning's answer for a run without an end.
+    if steps <= 0 or math.isinf(steps):  # Lightning's answers for a run without an end.
         return 1.0
     return min(1.0, (step + 1) / (0.15 * steps)) * (1 + math.cos(math.pi * min(1.0, step / steps))) / 2
