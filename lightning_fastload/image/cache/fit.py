@@ -45,7 +45,7 @@ def check_fit(cache: ImageCache, steps: Steps, some_sizes: Callable[[], Sequence
                     f"The cache's short_side={cache.short_side} is too small for {part.name}, which makes a short side "
                     f"of {needed}. Raise short_side to that, or use a 'tiled' cache."
                 )
-            if not part.when:
+            if part.always_applies:
                 return
         elif isinstance(part, Normalise):
             break

@@ -6,6 +6,8 @@ from itertools import accumulate, count, pairwise
 from typing import Any
 
 import numpy as np
+from torch import Tensor
+from torchvision import tv_tensors
 
 from lightning_fastload.core.errors import ConfigError
 from lightning_fastload.core.keys import derive_key
@@ -51,7 +53,11 @@ def read_compose(compose: Any, clips: bool = False, annotated: bool = False) -> 
 
 def _first_form(transforms: Sequence[Any], clips: bool) -> Form:
     """A Pillow image, unless the recipe is evidently written for what torchvision's decoders give."""
-    for kind in map(kind_of, transforms):
+    for transform in transforms:
+        kind = kind_of(transform)
+        by_type = transform.dtype if kind == "ToDtype" and isinstance(transform.dtype, dict) else {}
+        if tv_tensors.Image in by_type and Tensor not in by_type:
+            return Form("tv_tensor")
         if kind in TAKE_TENSORS or (clips and kind == "ToImage"):
             return Form("tensor")
         if kind in TAKE_PILLOW or (kind is None and not clips):

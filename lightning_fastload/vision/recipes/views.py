@@ -82,7 +82,7 @@ def read_views(recipe: Any, training: bool, clips: bool = False, annotated: bool
 def views_for_evaluation(recipe: Any, clips: bool = False, annotated: bool = False) -> Views:
     """Where there is no `eval_recipe`: the first view without what is random in it.
 
-    Its crops become central ones. Annotated pictures stay whole, so that every object and pixel is evaluated.
+    Its crops become central ones. A `Compose` leaves annotated pictures whole, so that every object and pixel counts.
     """
     if isinstance(first := listed(recipe)[0], ImageRecipe):
         return Views((steps_of(first, False),), recipe=first)
@@ -92,10 +92,11 @@ def views_for_evaluation(recipe: Any, clips: bool = False, annotated: bool = Fal
             f"Pass eval_recipe= as well. The recipe has a step of your own, {trained.foreign.names[0]}, and only you "
             "know whether evaluation needs it."
         )
+    certain = [part for part in trained.parts if part.always_applies]
     if annotated:
-        parts = [each for part in trained.parts if not part.when for each in _without_cropping(part)]
+        parts = [each for part in certain for each in _without_cropping(part)]
         return Views((Steps.of(parts).ragged_if_needed(),))
-    parts = [each for part in trained.parts if not part.when for each in part.without_chance()]
+    parts = [each for part in certain for each in part.without_chance()]
     steps = Steps.of(parts)
     if trained.shape is not None and steps.shape != trained.shape:
         size, others = trained.shape[::-1], [part for part in parts if not isinstance(part, GeometricStep)]

@@ -59,8 +59,13 @@ class Step:
         return (self,)
 
     @property
+    def always_applies(self) -> bool:
+        """Also with a probability of 1, which is how torchvision says "always"."""
+        return all(gate.low <= 0 and gate.high >= 1 for gate in self.when)
+
+    @property
     def varies(self) -> bool:
-        return self.is_random or bool(self.when)
+        return self.is_random or not self.always_applies
 
     def draw(self, keys: Keys, batch_key: int, sizes: Pairs) -> Any:
         """All that is random about this step for samples of the given sizes, in the form that its kernels take."""

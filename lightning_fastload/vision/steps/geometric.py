@@ -78,6 +78,10 @@ class RandomFlip(GeometricStep):
     horizontal: float
     vertical: float
 
+    @property
+    def is_random(self) -> bool:  # type: ignore[override]
+        return 0 < self.horizontal < 1 or 0 < self.vertical < 1
+
     def moves(self, keys: Keys, sizes: Pairs) -> list[Move]:
         return [Flip(uniforms(keys, "flip", 2) < (self.horizontal, self.vertical))]
 

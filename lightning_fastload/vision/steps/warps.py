@@ -36,6 +36,11 @@ class RandomAffine(Warp):
     shear_y: Range = (0.0, 0.0)
     centre: tuple[float, float] | None = None
 
+    @property
+    def is_random(self) -> bool:  # type: ignore[override]
+        ranges = self.degrees, self.scale, self.shear_x, self.shear_y
+        return any(self.translate) or any(low != high for low, high in ranges)
+
     def parameters(self, keys: Keys, sizes: Pairs) -> tuple[np.ndarray, ...]:
         """The angle, the shift, the scale and the two shears."""
         shift = np.rint((2 * uniforms(keys, "affine shift", 2) - 1) * self.translate * sizes)

@@ -22,6 +22,7 @@ from tests.vision.recipes.oracle import expected, first_batch, level_errors
 FLOATS = [v2.ToImage(), v2.ToDtype(torch.float32, scale=True)]
 NORMALISE = v2.Normalize(ImageRecipe.mean, ImageRecipe.std)
 CROP = v2.RandomResizedCrop(32)
+CERTAIN = [v2.Resize((32, 32)), v2.RandomRotation((90, 90)), v2.RandomVerticalFlip(1), v2.RandomInvert(1)]
 
 
 def compose(*steps):
@@ -79,6 +80,7 @@ def test_presets_give_their_own_pixels(photos, transform):
         ([CROP, v2.RandomHorizontalFlip(), v2.RandAugment()], [v2.Resize(36), v2.CenterCrop(32)]),
         ([v2.Resize(40), v2.RandomCrop(32, 4), v2.Grayscale(3)], [v2.Resize(40), v2.CenterCrop(32), v2.Grayscale(3)]),
         ([v2.RandomChoice([CROP, v2.Resize((32, 32))])], [v2.Resize(32), v2.CenterCrop(32)]),
+        ([*CERTAIN, v2.RandomRotation(9), v2.RandomInvert(0.9)], CERTAIN),
     ],
 )
 def test_without_eval_recipe_evaluation_leaves_out_what_is_random(photos, training, evaluation):
@@ -118,6 +120,12 @@ def test_views_of_turned_and_unusual_files(tmp_path, backend):
 def test_a_list_of_one_is_still_a_list_and_evaluation_takes_the_first_view(photos):
     assert [each.shape for each in load_all(photos, recipe=[ImageRecipe(16)])[0].images] == [(8, 3, 16, 16)]
     assert load_all(photos, "val", recipe=[compose(CROP), ImageRecipe(16)])[0].images.shape == (8, 3, 32, 32)
+
+
+def test_a_recipe_that_names_the_type_of_its_images_gets_that_type(photos):
+    by_type = v2.ToDtype({tv_tensors.Image: torch.float32, "others": None}, scale=True)
+    ours, plain = (joined(load_all(photos, recipe=compose(CROP, *steps))) for steps in ([by_type], FLOATS))
+    torch.testing.assert_close(ours, plain)
 
 
 class Noting:
