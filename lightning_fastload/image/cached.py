@@ -13,7 +13,6 @@ from lightning_fastload.core.errors import BadFileError, ConfigError
 from lightning_fastload.image.cache.formats import format_for
 from lightning_fastload.image.cache.options import ImageCache
 from lightning_fastload.image.decoding.encoded import EncodedImage
-from lightning_fastload.image.decoding.tones import Tones
 from lightning_fastload.image.originals import Originals
 from lightning_fastload.image.task import ImageTask
 from lightning_fastload.runtime.job import Job
@@ -23,12 +22,14 @@ from lightning_fastload.sources.files import CONCURRENT_READS
 class CachedImages(Originals):
     """A miss is stored and then served like a hit, so pixels never depend on what the cache holds."""
 
-    def __init__(self, task: ImageTask, cache: ImageCache, tones: Tones | None = None) -> None:
-        super().__init__(task.split.files, task.exif, tones, task.declared_size)
+    def __init__(self, task: ImageTask, cache: ImageCache) -> None:
+        super().__init__(task.split.files, task.exif, task.tones, task.declared_size)
         self.are_cropped = not task.training
         self._format = format_for(cache, task if task.annotator is None else replace(task, exif=True))
         self._keeps_files = task.training and cache.format != "raw"
-        settings = [*self.tones.settings.items(), *([] if task.annotator is None else [("exif", task.exif)])]
+        settings: list[tuple[str, object]] = list(self.tones.settings.items())
+        if settings or task.annotator is not None:  # Then even a kept file depends on it.
+            settings.append(("exif", task.exif))
         identity = ascii((self._format.settings, task.split.fingerprint, self.files.path(0), *settings))
         name = f"{cache.format if task.training else 'crops'}-{hashlib.sha256(identity.encode()).hexdigest()[:20]}"
         budget = None if cache.max_gb is None else round(cache.max_gb * 1e9)

@@ -132,15 +132,17 @@ class ImageDataModule(VisionDataModule):
         """Fill the cache for every split now, on all cores, instead of during the first epoch."""
         if self.cache is None:
             raise ConfigError("There is no cache to fill. Pass cache=ImageCache(...).")
-        tasks = {split: self.make_task(split) for split in self.find_splits()}
-        cached = {split: task for split, task in tasks.items() if task.training or task.has_fixed_crops}
-        return fill_caches(cached, self.cache, self.num_workers, progress, self._tones)
+        with self._outside_a_run():
+            tasks = {split: self.make_task(split) for split in self.find_splits()}
+            cached = {split: task for split, task in tasks.items() if task.training or task.has_fixed_crops}
+            return fill_caches(cached, self.cache, self.num_workers, progress)
 
     def time_steps(self, split: str = "train", samples: int = 32) -> dict[str, float]:
         """The CPU seconds per sample that reading, decoding and each step of the recipe take on backend "cpu"."""
-        if (task := self.make_task(split)).transform is not None:
-            raise ConfigError("Only a recipe has steps to time, and transform= replaces it.")
-        return time_steps(task, check_int("samples", samples, 1))
+        with self._outside_a_run():
+            if (task := self.make_task(split)).transform is not None:
+                raise ConfigError("Only a recipe has steps to time, and transform= replaces it.")
+            return time_steps(task, check_int("samples", samples, 1))
 
     def make_task(self, split: str) -> ImageTask:
         transform = self.transform if split == "train" else self.eval_transform

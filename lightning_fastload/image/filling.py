@@ -9,7 +9,6 @@ from tqdm import tqdm
 from lightning_fastload.core.errors import BadFileError
 from lightning_fastload.core.plan import PlannedBatch
 from lightning_fastload.image.cache.options import ImageCache
-from lightning_fastload.image.decoding.tones import Tones
 from lightning_fastload.image.task import ImageTask
 from lightning_fastload.runtime.executors.once import produce_all
 from lightning_fastload.runtime.host.limits import usable_cores
@@ -30,10 +29,10 @@ class Filling(NamedTuple):
 
 
 class _Filler:
-    def __init__(self, task: ImageTask, cache: ImageCache, tones: Tones | None = None) -> None:
+    def __init__(self, task: ImageTask, cache: ImageCache) -> None:
         from lightning_fastload.image.cached import CachedImages  # It needs POSIX file locks.
 
-        self.images = CachedImages(task, cache, tones)
+        self.images = CachedImages(task, cache)
 
     def describe(self, sample_id: int) -> str:
         return self.images.files.path(sample_id)
@@ -45,12 +44,12 @@ class _Filler:
 
 
 def fill_caches(
-    tasks: Mapping[str, ImageTask], cache: ImageCache, workers: int | None, progress: bool, tones: Tones
+    tasks: Mapping[str, ImageTask], cache: ImageCache, workers: int | None, progress: bool
 ) -> dict[str, Filling]:
     settings = Settings.for_host(usable_cores() if workers is None else workers)
     total = sum(map(len, tasks.values()))
     with closing(settings), tqdm(total=total, unit="file", leave=False, disable=not progress) as bar:
-        return {split: _fill(_Filler(task, cache, tones), len(task), settings, bar) for split, task in tasks.items()}
+        return {split: _fill(_Filler(task, cache), len(task), settings, bar) for split, task in tasks.items()}
 
 
 def _fill(filler: _Filler, samples: int, settings: Settings, bar: tqdm) -> Filling:

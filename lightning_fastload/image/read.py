@@ -46,7 +46,7 @@ class ImageProducer:
         if task.cache is not None and (task.training or (self.caches_crops and task.has_fixed_crops)):
             from lightning_fastload.image.cached import CachedImages  # It needs POSIX file locks.
 
-            self.images = CachedImages(task, task.cache, task.tones)
+            self.images = CachedImages(task, task.cache)
 
     def describe(self, sample_id: int) -> str:
         return self.task.describe(sample_id)

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict
 from itertools import chain, cycle
 from pathlib import Path
@@ -109,7 +110,7 @@ class VisionDataModule(SamplingDataModule):
             check_choice("sample_weights, unless it is an array,", sample_weights, ("balanced",))
         self.fields, self.val_groups = check_fields(fields), val_groups
         check_val_groups(val_groups, self.val_split)
-        self._reading("train")
+        self._reading("train")  # Refuses an order that the other options rule out.
         self._index = LazyCatalog(
             source, self.suffixes, classes, self.val_split, self._count_as_setup, val_groups, self.fields
         )
@@ -145,7 +146,8 @@ class VisionDataModule(SamplingDataModule):
         evaluated = next((split for split in splits if split != "train"), "val")
         for title, split in (("Training", "train"), ("Evaluation", evaluated)):
             if split in splits:
-                lines += described(title, self.make_task(split), backend, device)
+                with self._outside_a_run():
+                    lines += described(title, self.make_task(split), backend, device)
         return "\n".join(lines)
 
     def cards(self, split: str, batch: Any) -> Iterator["Card"]:
@@ -182,6 +184,15 @@ class VisionDataModule(SamplingDataModule):
             ids = np.linspace(0, count - 1, min(count, SIZED_SAMPLES)).astype(int).tolist()
             self._sizes[split] = tuple(self.read_sizes(split, ids))
         return self._sizes[split]
+
+    @contextmanager
+    def _outside_a_run(self) -> Iterator[None]:
+        """Making a task begins to refuse files that change. Until a run begins, the user may still mend them."""
+        try:
+            yield
+        finally:
+            if not self._feeds:
+                self._index.thaw()
 
     def _given_views(self) -> tuple[Views, ...]:
         return (self.views(True),) if self.eval_recipe is None else (self.views(True), self.views(False))
@@ -243,7 +254,8 @@ class VisionDataModule(SamplingDataModule):
         )
 
     def shuffled_order(self, split: str, size: int) -> Order:
-        return (self.shuffle == "shards" and self._index.shard_order(split)) or super().shuffled_order(split, size)
+        within_shards = self._index.shard_order(split) if self.shuffle == "shards" else None
+        return within_shards or super().shuffled_order(split, size)
 
     def _stored(self, name: str, value: Any) -> Any:
         stored = super()._stored(name, value)

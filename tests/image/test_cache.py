@@ -139,6 +139,18 @@ def test_a_changed_file_is_noticed_even_with_its_old_size_and_time(tmp_path, cac
     assert reads == [str(folder / "c.bmp")]
 
 
+def test_a_file_may_be_mended_between_filling_and_the_run(source, cache):
+    (path := source / "train" / "cat" / "lossless.png").write_bytes(b"broken")
+    data = ImageDataModule(source, recipe=RECIPE, cache=cache(), num_workers=0)
+    data.describe()
+    assert [error.path for error in data.fill_cache(progress=False)["train"].bad] == [str(path)]
+    time.sleep(0.02)
+    photo(150, 200).save(path)
+    time.sleep(0.02)
+    assert str(path) in next(iter(data.train_dataloader())).paths
+    data.teardown()
+
+
 def test_a_changed_setting_is_noticed(source, cache, tmp_path):
     changes = [
         ({}, {}),

@@ -95,6 +95,12 @@ def test_the_options_hold_on_every_backend_and_through_every_cache(mixed, tmp_pa
             assert (images - torch.tensor(255 * RAMP)).abs().max() <= 3
 
 
+def test_a_tiled_cache_that_was_filled_without_exif_is_not_taken_for_upright(mixed, tmp_path):
+    options = {"recipe": AS_IT_IS, "value_range": (0, 127.5), "background": (255,) * 3}
+    load_all(mixed, cache=(cache := ImageCache("tiled", tmp_path)), exif=False, **options)
+    assert torch.equal(joined(load_all(mixed, cache=cache, **options)), joined(load_all(mixed, **options)))
+
+
 @pytest.mark.parametrize("option", [{"value_range": (1, 1)}, {"value_range": 255}, {"background": (0, 0, 256)}])
 def test_bad_options(option):
     with pytest.raises(ConfigError, match=next(iter(option))):

@@ -39,4 +39,4 @@ class ImageBackend(VisionBackend[ImageTask]):
     def _cached(self) -> Any:
         from lightning_fastload.image.cached import CachedImages  # It needs POSIX file locks.
 
-        return self.task.cache and CachedImages(self.task, self.task.cache, self.task.tones).store
+        return self.task.cache and CachedImages(self.task, self.task.cache).store
