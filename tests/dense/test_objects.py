@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import logging
 import shutil
 from pathlib import Path
 
@@ -157,6 +158,18 @@ def test_an_image_without_its_xml_has_no_objects(tmp_path):
     (write_voc(tmp_path) / "Annotations" / "c.xml").unlink()
     with pytest.warns(FastloadWarning, match=r"no XML file.*c\.jpg"):
         assert_has_the_objects(detection(tmp_path))
+
+
+def test_a_split_without_objects_adds_no_classes(tmp_path):
+    put(write_voc(tmp_path) / "ImageSets" / "Main" / "val.txt", "c")
+    assert detection(tmp_path).classes[1:] == NAMES
+
+
+def test_a_coco_file_of_no_split_is_mentioned(tmp_path, caplog):
+    put(write_coco(tmp_path) / "annotations" / "all.json", json.dumps(coco_of()))
+    with caplog.at_level(logging.INFO, "lightning_fastload"):
+        assert detection(tmp_path).splits == ["train"]
+    assert "all.json is left out" in caplog.text
 
 
 def test_images_without_annotations_are_for_prediction(tmp_path):

@@ -200,6 +200,12 @@ def test_own_steps_get_the_annotation_too(pets, pairs, originals, backend):
     assert torch.equal(masks[0], v2.Compose(steps[:3])(tv_tensors.Mask(mask_of("a"))).long())
 
 
+def test_a_crop_after_an_own_step_drops_the_boxes_that_it_leaves_without_area(pets):
+    plain = targets(detection(pets, [v2.CenterCrop(8)], masks=True))
+    assert [len(each["boxes"]) for each in plain] == [1, 1, 0, 1]
+    torch.testing.assert_close(targets(detection(pets, [lambda *sample: sample, v2.CenterCrop(8)], masks=True)), plain)
+
+
 @pytest.mark.parametrize("backend", [each for each in IMAGE_BACKENDS if each != "cpu"])
 def test_every_backend_gives_the_presets_alike(pets, backend):
     presets = [

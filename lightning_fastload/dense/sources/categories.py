@@ -29,7 +29,7 @@ def categories_of(splits: Sequence[Found], given: list[str] | None) -> list[Cate
     given = given[1:] if given and given[0] == BACKGROUND else given
     highest = max(int(found.objects.labels.max(initial=-1)) for found in splits if found.objects)
     numbered = {number: (number, name) for number, name in enumerate(given or map(str, range(highest + 1)))}
-    own = [_distinct(found.categories or numbered) for found in splits]
+    own = [_distinct(numbered if found.categories is None else found.categories) for found in splits]
     stated: dict[str, Category] = {}
     for each in (each for categories in own for each in categories.values()):
         stated.setdefault(each, each)

@@ -33,7 +33,16 @@ def objects_through(transforms: Transforms, image: Any, objects: dict[str, Any])
         raise ConfigError(f"After {name_of(transforms[-1])}, a sample has not as many labels as boxes.")
     if not len(moved["area"]) == len(moved["iscrowd"]) == len(boxes):  # The user's step has dropped or added some.
         moved |= {"area": (boxes[:, 2:] - boxes[:, :2]).prod(axis=1), "iscrowd": np.zeros(len(boxes), np.int64)}
-    return image, moved
+    is_corners = getattr(target.get("boxes"), "format", None) == tv_tensors.BoundingBoxFormat.XYXY
+    return image, _with_area(moved) if is_corners else moved
+
+
+def _with_area(objects: dict[str, Any]) -> dict[str, Any]:
+    """Detectors refuse the boxes that a crop has left without any."""
+    stays = (objects["boxes"][:, 2:] > objects["boxes"][:, :2]).all(axis=1)
+    if stays.all():
+        return objects
+    return objects | {name: each[stays] for name, each in objects.items() if np.shape(each)[:1] == stays.shape}
 
 
 def _sifting_all_columns(transform: Any) -> Any:

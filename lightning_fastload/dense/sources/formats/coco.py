@@ -12,6 +12,7 @@ import numpy as np
 
 from lightning_fastload.cache.indexes import Entry, IndexCache
 from lightning_fastload.core.errors import DataError
+from lightning_fastload.core.log import log
 from lightning_fastload.dense.annotations.shapes import packed_shape
 from lightning_fastload.dense.sources.finder import Finder, normalised
 from lightning_fastload.dense.sources.formats.rows import FORMAT_VERSION, ObjectRows, with_objects
@@ -50,7 +51,9 @@ def coco_files(finder: Finder, root: str) -> dict[str, str]:
                     f"split, as in {{'train': {path!r}}}."
                 )
             found[split] = path
-    return {split or "train": path for split, path in found.items() if split or len(found) == 1}
+    if None in found and len(found) > 1:
+        log.info("%s is left out, since its name says no split and those of the other files do.", found.pop(None))
+    return {split or "train": path for split, path in found.items()}
 
 
 def read_coco(finder: Finder, path: str, with_shapes: bool, images: tuple[Finder, str] | None = None) -> Found:
