@@ -28,9 +28,8 @@ class _Annotator:
     def annotated(self, ids: list[int], images: Images) -> Iterator[EncodedImage | BadFileError]:
         rows = self.split.rows[ids].tolist()
         for sample_id, row, image, data in zip(ids, rows, images, self.split.annotations.read_many(rows), strict=True):
-            errors = [
-                each for each in (*self.split.faults.get(sample_id, ()), image, data) if isinstance(each, Exception)
-            ]
+            known = self.split.faults.get(sample_id, ())
+            errors = [each for each in (*known, image, data) if isinstance(each, BadFileError)]
             yield BadFileError(*errors[0].args) if errors else self._with_annotation(row, image, data)
 
     def _with_annotation(self, row: int, image: Any, data: Any) -> EncodedImage | BadFileError:

@@ -1,22 +1,18 @@
 """Reading every image and annotation of a source, to count its objects or pixels and to find its faults."""
 
-from contextlib import closing
 from typing import Any, NamedTuple
 
 import numpy as np
-from tqdm import tqdm
 
 from lightning_fastload.core.errors import BadFileError
-from lightning_fastload.core.kind import CheckResult
+from lightning_fastload.core.kind import CheckResult, TextTable
 from lightning_fastload.core.plan import PlannedBatch
 from lightning_fastload.dense.annotations.base import Annotation
 from lightning_fastload.dense.annotator import MaskAnnotator
 from lightning_fastload.image.originals import Originals
 from lightning_fastload.image.task import ImageTask
-from lightning_fastload.runtime.executors.once import produce_all
 from lightning_fastload.runtime.job import Job
-from lightning_fastload.runtime.settings import Settings
-from lightning_fastload.vision.check import size_table
+from lightning_fastload.vision.check import scan_splits, size_table
 
 _FILES_PER_JOB = 32
 
@@ -63,22 +59,19 @@ class _Scanner:
 
 def check(data: Any, workers: int) -> CheckResult:
     tasks = {split: data.make_task(split) for split in data.splits}
-    total, found = sum(map(len, tasks.values())), {split: list[_Findings]() for split in tasks}
-    with closing(Settings.for_host(workers)) as settings, tqdm(total=total, unit="file", leave=False) as progress:
-        for split, task in tasks.items():
-            for planned, findings, _ in produce_all(_Scanner(task), len(task), _FILES_PER_JOB, settings):
-                progress.update(len(planned))
-                found[split].append(findings)
-    heading, rest = ("pixels", "(ignored)") if data.target_kind == "masks" else ("objects", "(images without)")
-    counts = np.array(
-        [[*np.sum([each.counts for each in some], axis=0), len(tasks[split])] for split, some in found.items()]
-    ).T
-    rows = [
-        [name, *(f"{count:,}" for count in row)]
-        for name, row in zip([*data.classes, rest, "(images)"], counts, strict=True)
-    ]
-    tables = [[[heading, *tasks], *rows[heading == "objects" :]]]
+    found = scan_splits({split: (_Scanner(task), len(task)) for split, task in tasks.items()}, workers, _FILES_PER_JOB)
+    columns = {
+        split: [*np.sum([each.counts for each in some], axis=0), len(tasks[split])] for split, some in found.items()
+    }
+    tables = [_count_table(data.classes, columns, of_masks=data.target_kind == "masks")]
     everything = [each for some in found.values() for each in some]
     if sizes := [size for each in everything for size in each.sizes]:
         tables.append(size_table(np.array(sizes)))
-    return CheckResult(tables, total, [error for each in everything for error in each.bad])
+    return CheckResult(tables, sum(map(len, tasks.values())), [error for each in everything for error in each.bad])
+
+
+def _count_table(classes: list[str], columns: dict[str, list[int]], of_masks: bool) -> TextTable:
+    heading, rest = ("pixels", "(ignored)") if of_masks else ("objects", "(images without)")
+    named = zip([*classes, rest, "(images)"], *columns.values(), strict=True)
+    rows = [[name, *(f"{count:,}" for count in counts)] for name, *counts in named]
+    return [[heading, *columns], *(rows if of_masks else rows[1:])]  # No object is of the background's class.

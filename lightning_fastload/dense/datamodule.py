@@ -35,8 +35,8 @@ class _DenseDataModule(ImageDataModule):
     recipe_hint = " A step of your own goes into a Compose."
 
     def __init__(self, source: Source | Mapping[str, Source], *, recipe: Recipe | None = None, **options: Any) -> None:
-        for name in options.keys() & {"transform", "eval_transform", "dali_steps", "eval_dali_steps"}:
-            raise ConfigError(f"{name}= sees only the pixels, and could not move the annotations. Use recipe=.")
+        if refused := options.keys() & {"transform", "eval_transform", "dali_steps", "eval_dali_steps"}:
+            raise ConfigError(f"{min(refused)}= sees only the pixels, and could not move the annotations. Use recipe=.")
         recipe = _whole_images() if recipe is None else recipe
         super().__init__(
             source, recipe=recipe, transform=None, eval_transform=None, dali_steps=None, eval_dali_steps=None, **options
@@ -98,7 +98,8 @@ class SegmentationDataModule(_DenseDataModule):
         super().__init__(source, recipe=recipe, eval_recipe=eval_recipe, classes=classes, **options)
         self.ignore_index = check_int("ignore_index", ignore_index, -(2**30))
         self.label_map = check_label_map(label_map)
-        self._index.opener = Opener(Layouts(True, True), self.ignore_index, self.label_map, self.turns_upright)
+        layouts = Layouts(of_masks=True, with_shapes=True)
+        self._index.opener = Opener(layouts, self.ignore_index, self.label_map, self.turns_upright)
 
     def make_annotator(self, split: AnnotatedSplit, cache: ImageCache | None) -> Annotator:
         return MaskAnnotator(split, cache, self.ignore_index, self.num_classes)
@@ -136,7 +137,7 @@ class DetectionDataModule(_DenseDataModule):
     ) -> None:
         super().__init__(source, recipe=recipe, eval_recipe=eval_recipe, classes=classes, **options)
         self.masks = check_flag("masks", masks)
-        self._index.opener = Opener(Layouts(False, self.masks))
+        self._index.opener = Opener(Layouts(of_masks=False, with_shapes=self.masks))
 
     def setup(self, stage: str) -> None:
         super().setup(stage)

@@ -32,14 +32,12 @@ def _sync(
 ) -> None:
     if should_sync and distributed.is_initialized():
         group = process_group or metric.process_group
-        own = (
-            len(metric.detection_labels),
-            [each[-1].dtype for each in (metric.detection_box, metric.detection_scores) if each],
-        )
+        images = len(metric.detection_labels)
+        dtypes = [each[-1].dtype for each in (metric.detection_box, metric.detection_scores) if each]
         ranks: list[Any] = [None] * distributed.get_world_size(group)
-        distributed.all_gather_object(ranks, own, group)
+        distributed.all_gather_object(ranks, (images, dtypes), group)
         most, dtypes = max(ranks, key=lambda rank: rank[0])
-        for _ in range(most - own[0]):
+        for _ in range(most - images):
             _add_blank_image(metric, dtypes[0], dtypes[-1])
     Metric.sync(metric, dist_sync_fn, process_group, should_sync, **rest)
 

@@ -41,11 +41,10 @@ class Originals:
             yield data if isinstance(data, BadFileError) else self._inspect(sample_id, data)
 
     def _inspect(self, sample_id: int, data: bytes) -> EncodedImage | BadFileError:
+        exif = self._exif or self._declared_size is not None
         try:
-            exif = self._exif or self._declared_size is not None
-            return self._as_annotated(
-                sample_id, EncodedImage.inspect(self.files.path(sample_id), data, exif, self.tones)
-            )
+            image = EncodedImage.inspect(self.files.path(sample_id), data, exif, self.tones)
+            return self._as_annotated(sample_id, image)
         except BadFileError as error:
             return error
 

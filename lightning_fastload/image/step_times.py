@@ -78,7 +78,8 @@ class _Timer(ImageProducer):
     def _edit(self, pixels: np.ndarray, steps: Steps, keys: Keys) -> Any:
         for step in _unfused(steps):
             drawn = step.draw(keys, 0, np.array([pixels.shape[1::-1]]))
-            edits, self._since = edits_of([step], [drawn], 0), thread_time()  # A batch draws for all samples at once.
+            edits = edits_of([step], [drawn], 0)
+            self._since = thread_time()  # Drawing is left out, since a batch draws for all samples at once.
             pixels = edited(pixels, edits)
             self._lap(_name(step))
         return pixels

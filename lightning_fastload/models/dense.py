@@ -112,10 +112,12 @@ class Segmenter(_DenseModule):
         return F.interpolate(self.head(self.pyramid(images)["0"]), images.shape[-2:], mode="bilinear")
 
     def training_step(self, batch: Any, batch_idx: int) -> Tensor:
-        (images, masks), ignored = batch, self.hparams["ignore_index"]
+        images, masks = batch
+        ignored = self.hparams["ignore_index"]
         # Not the mean, which is NaN where a batch has only ignored pixels.
         loss = F.cross_entropy(self(images), masks, ignore_index=ignored, reduction="sum")
-        self.log("train_loss", loss := loss / (masks != ignored).sum().clamp(min=1), prog_bar=True)
+        loss = loss / (masks != ignored).sum().clamp(min=1)
+        self.log("train_loss", loss, prog_bar=True)
         return loss
 
     def predict_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> Tensor:
@@ -178,9 +180,9 @@ class Detector(_DenseModule):
         images, targets = batch
         # A crowd's box holds many objects, and is no example of one.
         single = [{name: each[name][each["iscrowd"] == 0] for name in ("boxes", "labels")} for each in targets]
-        self.log(
-            "train_loss", loss := torch.stack(list(self.network(list(images), single).values())).sum(), prog_bar=True
-        )
+        losses = self.network(list(images), single)
+        loss = torch.stack(list(losses.values())).sum()
+        self.log("train_loss", loss, prog_bar=True)
         return loss
 
     def predict_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> list[dict[str, Any]]:

@@ -32,13 +32,15 @@ def _scene(size: tuple[int, int], generator: np.random.Generator) -> tuple[Image
     """Each half has one shape, or seldom none."""
     width, height = (round(side * generator.uniform(0.85, 1.15)) for side in size)
     backdrop = Image.fromarray(generator.integers(20, 100, (3, 4, 3), np.uint8))
-    image, mask, lines = backdrop.resize((width, height), Image.Resampling.BICUBIC), Image.new("L", (width, height)), []
+    image = backdrop.resize((width, height), Image.Resampling.BICUBIC)
+    mask, lines = Image.new("L", (width, height)), []
     for half in np.flatnonzero(generator.random(2) < 0.8).tolist():
-        side, shape = int(min(width // 2, height) * generator.uniform(0.4, 0.9)), int(generator.integers(len(SHAPES)))
-        left, top = (
-            generator.integers([width // 2 - side, height - side]) + np.array([half * (width // 2), 0])
-        ).tolist()
-        right, bottom, colour = left + side - 1, top + side - 1, tuple(generator.integers(130, 240, 3).tolist())
+        side = int(min(width // 2, height) * generator.uniform(0.4, 0.9))
+        shape = int(generator.integers(len(SHAPES)))
+        left, top = generator.integers([width // 2 - side, height - side]).tolist()
+        left += half * (width // 2)
+        right, bottom = left + side - 1, top + side - 1
+        colour = tuple(generator.integers(130, 240, 3).tolist())
         for pen, fill in ((ImageDraw.Draw(image), colour), (ImageDraw.Draw(mask), shape + 1)):
             if SHAPES[shape] == "triangle":
                 pen.polygon([(left, bottom), (right, bottom), (left + side // 2, top)], fill)

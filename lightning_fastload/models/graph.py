@@ -86,10 +86,8 @@ class _GraphSage(LightningModule):
         return metric
 
     def _supervised(self, logits: Tensor, labels: Tensor, filler: bool, stage: str, loader: int) -> Tensor:
-        if labels.is_floating_point() == (self.target_kind == "class") or labels.shape[1:] not in (
-            (),
-            logits.shape[1:],
-        ):
+        type_fits = labels.is_floating_point() != (self.target_kind == "class")
+        if not type_fits or labels.shape[1:] not in ((), logits.shape[1:]):
             raise ConfigError(
                 f"target_kind={self.target_kind!r} does not fit the labels, or num_classes={logits.shape[1]} does not. "
                 "Pass the DataModule's."

@@ -91,7 +91,8 @@ class SageEncoder(nn.Module):
                     "the model num_nodes= to learn an embedding per node."
                 )
             if widths[kind] == 0:
-                self.first_rows[kind], rows = rows, rows + check_int("num_nodes", count, graph_types is None)
+                self.first_rows[kind] = rows
+                rows += check_int("num_nodes", count, 1 if graph_types is None else 0)
         self.embedding = nn.Embedding(rows, _EMBEDDING_SIZE) if self.first_rows else None
         by_type = [self.widths, *(dict.fromkeys(counts, size) for size in sizes)]
         self.layers = nn.ModuleList(
@@ -115,14 +116,13 @@ class SageEncoder(nn.Module):
             return value if graph.heterogeneous else {only: value}
 
         self._check_types(graph.edge_types if graph.heterogeneous else [EDGES])
-        device, dtype = (weight := next(self.layers.parameters())).device, weight.dtype
+        weight = next(self.layers.parameters())
+        device, dtype = weight.device, weight.dtype
         counts, features = typed(graph.num_nodes), typed(graph.features)
-        values = {
-            kind: self._inputs(
-                kind, torch.arange(count if kind in self.first_rows else 0), features.get(kind), "graph"
-            ).cpu()
-            for kind, count in counts.items()
-        }
+        values = {}
+        for kind, count in counts.items():
+            embedded = torch.arange(count if kind in self.first_rows else 0)
+            values[kind] = self._inputs(kind, embedded, features.get(kind), "graph").cpu()
         for number in range(len(self.layers)):
             width = self._layer_width(number)
             results = {kind: torch.empty(count, width, dtype=dtype) for kind, count in counts.items()}

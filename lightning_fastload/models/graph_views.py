@@ -26,9 +26,8 @@ def inputs_of(batch: Any) -> tuple[dict[str, Tensor], dict[str, Tensor | None]]:
         return batch.n_id_dict, batch.x_dict
     graph = batch.blocks[0] if isinstance(batch.blocks, list) else batch.blocks
     frames = {name: graph.srcnodes[kind].data for kind, name in _names(graph, graph.srctypes, NODES).items()}
-    return {kind: each[ID] for kind, each in frames.items()}, {
-        kind: each.get(FEATURES) for kind, each in frames.items()
-    }
+    nodes = {kind: each[ID] for kind, each in frames.items()}
+    return nodes, {kind: each.get(FEATURES) for kind, each in frames.items()}
 
 
 def layers_of(batch: Any, count: int) -> list[Layer]:
@@ -76,9 +75,8 @@ def links_of(batch: Any, order: list[EdgeType]) -> list[tuple[EdgeType, Tensor]]
         return [(name, torch.stack(graph.edges(etype=kinds[name]))) for graph in graphs for name in order]
     stores = _stores(batch)[1]
     scored = [(kind, each.edge_label_index, each.batch_size) for kind, each in stores.items() if "edge_label" in each]
-    return [(kind, links[:, :count]) for kind, links, count in scored] + [
-        (kind, links[:, count:]) for kind, links, count in scored
-    ]
+    positive = [(kind, links[:, :count]) for kind, links, count in scored]
+    return positive + [(kind, links[:, count:]) for kind, links, count in scored]
 
 
 def _stores(batch: PygBatch | HeteroPygBatch) -> tuple[dict[str, Any], dict[EdgeType, Any]]:
@@ -89,9 +87,8 @@ def _stores(batch: PygBatch | HeteroPygBatch) -> tuple[dict[str, Any], dict[Edge
 
 def _dgl_layer(graph: Any) -> Layer:
     edges = {name: graph.edges(etype=kind) for kind, name in _names(graph, graph.canonical_etypes, EDGES).items()}
-    return Layer(
-        edges, {name: graph.num_dst_nodes(kind) for kind, name in _names(graph, graph.dsttypes, NODES).items()}
-    )
+    outputs = {name: graph.num_dst_nodes(kind) for kind, name in _names(graph, graph.dsttypes, NODES).items()}
+    return Layer(edges, outputs)
 
 
 def _names(graph: Any, kinds: list[Any], only: Any) -> dict[Any, Any]:

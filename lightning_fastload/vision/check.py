@@ -1,6 +1,6 @@
 """Decoding all images or videos of a source, to report its classes, sizes and bad files."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from contextlib import closing
 from typing import Any
 
@@ -20,16 +20,25 @@ def scan_source(
     source: str, suffixes: Collection[str], scanner: Callable[[Files], Producer], workers: int, *, files_per_job: int
 ) -> tuple[CheckResult, list[Any]]:
     """The result, and the findings of each job, which have the `sizes` of its good files and its `bad` ones."""
-    catalog, findings = open_catalog(source, suffixes=suffixes), []
+    catalog = open_catalog(source, suffixes=suffixes)
+    scanners = {name: (scanner(split.files), len(split)) for name, split in catalog.splits.items()}
+    findings = [each for found in scan_splits(scanners, workers, files_per_job).values() for each in found]
     total = sum(map(len, catalog.splits.values()))
-    with closing(Settings.for_host(workers)) as settings, tqdm(total=total, unit="file", leave=False) as progress:
-        for split in catalog.splits.values():
-            for planned, found, _ in produce_all(scanner(split.files), len(split), files_per_job, settings):
-                progress.update(len(planned))
-                findings.append(found)
     sizes = np.concatenate([each.sizes for each in findings])
     tables = [_class_table(catalog), size_table(sizes)] if len(sizes) else [_class_table(catalog)]
     return CheckResult(tables, total, [error for each in findings for error in each.bad]), findings
+
+
+def scan_splits(scanners: Mapping[str, tuple[Producer, int]], workers: int, files_per_job: int) -> dict[str, list[Any]]:
+    """From each split's scanner and number of files to what its jobs found."""
+    findings: dict[str, list[Any]] = {split: [] for split in scanners}
+    total = sum(count for _, count in scanners.values())
+    with closing(Settings.for_host(workers)) as settings, tqdm(total=total, unit="file", leave=False) as progress:
+        for split, (scanner, count) in scanners.items():
+            for planned, found, _ in produce_all(scanner, count, files_per_job, settings):
+                progress.update(len(planned))
+                findings[split].append(found)
+    return findings
 
 
 def _class_table(catalog: Catalog) -> TextTable:

@@ -154,10 +154,8 @@ class _Folded:
         if self.shrink is None:  # A later resize must not see what was cut off.
             self.corner, self.extent, self.end = self.corner + first, self.size, self.size.astype(float)
         else:
-            self.start, self.end = (
-                self.start + first * self.shrink,
-                np.minimum(self.end, self.start + last * self.shrink),
-            )
+            self.end = np.minimum(self.end, self.start + last * self.shrink)
+            self.start = self.start + first * self.shrink
 
     def scale(self, size: Pairs, bicubic: NDArray[np.bool_]) -> None:
         if (self.size != self.canvas).any():

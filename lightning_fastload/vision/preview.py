@@ -54,7 +54,8 @@ def label_of(target: np.ndarray, classes: Sequence[str], target_kind: str) -> st
     if target_kind == "regression":
         return ", ".join(f"{name} {value:.3g}" for name, value in zip(classes[:_MOST_NAMED], target, strict=False))
     named = [index for index in np.argsort(-target, kind="stable")[:_MOST_NAMED] if target[index] > 0]
-    return ", ".join(classes[index] + f" {target[index]:.0%}" * bool(target[index] < 1) for index in named) or "(none)"
+    labels = (f"{classes[index]} {target[index]:.0%}" if target[index] < 1 else classes[index] for index in named)
+    return ", ".join(labels) or "(none)"
 
 
 def sheet_of(cards: Sequence[Card]) -> Image.Image:

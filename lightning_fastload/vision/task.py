@@ -59,7 +59,7 @@ class VisionTask:
         return self.split.files.path(sample_id)
 
     def refuse_foreign_steps(self, backend: str, able: str) -> None:
-        for foreign in filter(None, (steps.foreign for steps in self.views)):
+        if foreign := next((steps.foreign for steps in self.views if steps.foreign), None):
             raise ConfigError(
                 f"Backend {backend!r} cannot run the recipe's step {foreign.names[0]}, which needs your own code. "
                 f"Use {able}. `data.describe()` lists where each step runs."

@@ -21,7 +21,7 @@ from lightning_fastload.vision.recipes.timm_options import steps_of
 from lightning_fastload.vision.steps.erasing import Boxes, Erase, Erasures, fills
 from lightning_fastload.vision.steps.mixing import Mixture
 from lightning_fastload.vision.steps.ops import Op
-from lightning_fastload.vision.steps.timm_policies import OPS
+from lightning_fastload.vision.steps.pixels.timm_policies import OPS
 from tests.support.images import IMAGE_BACKENDS, grey_level_errors, joined, load_all
 
 COUNT = 4000

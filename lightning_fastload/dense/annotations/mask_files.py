@@ -59,7 +59,8 @@ class LabelMap:
         for key, each in classes.items():
             if isinstance(key, tuple):
                 table[int.from_bytes(bytes([*key, 255]), "little")] = each
-                table |= {key[0]: each} if len(set(key)) == 1 and not numbers else {}
+                if len(set(key)) == 1 and not numbers:  # A grey file holds this colour as one number.
+                    table[key[0]] = each
         keys, values = np.array(sorted(table.items()), np.int64).reshape(-1, 2).T
         return cls(
             keys.copy(),
@@ -76,12 +77,9 @@ class LabelMap:
         return next(count for count in range(256) if count not in same or count == 255), max(same, default=0)
 
     def applied(self, mask: Mask) -> np.ndarray:
-        values, (count, further) = stored_values(mask, self.has_colours), self._unchanged
-        if (
-            count
-            and values.dtype == np.uint8
-            and not _has_others(values.reshape(-1), np.uint8(count), np.uint8(further))
-        ):
+        values = stored_values(mask, self.has_colours)
+        count, further = map(np.uint8, self._unchanged)
+        if count and values.dtype == np.uint8 and not _has_others(values.reshape(-1), count, further):
             return values
         classes = np.empty(values.shape, np.int32)
         if (at := _relabel(values.reshape(-1), self.keys, self.classes, self.others, classes.reshape(-1))) >= 0:

@@ -64,7 +64,9 @@ class Objects(Annotations):
         own, declared = slice(*self.starts[row : row + 2]), self.declared_size(row)
         size = declared or size
         boxes = self.boxes[own].astype(float) * (size * 2 if self.are_shares else 1)
-        for number in () if declared else np.flatnonzero(lie_outside(boxes, size)):
+        # Where the size is declared, indexing has checked this.
+        if declared is None and (outside := lie_outside(boxes, size)).any():
+            number = int(outside.argmax())
             raise BadFileError(self.where(row, own.start + number), outside_reason(boxes[number], size))
         boxes = np.minimum(np.maximum(boxes, 0), size * 2)
         areas = np.where(np.isnan(self.areas[own]), (boxes[:, 2:] - boxes[:, :2]).prod(axis=1), self.areas[own])

@@ -32,9 +32,12 @@ class PlainPng(NamedTuple):
         at, pieces = 8, list[bytes]()
         while at + _CHUNK.size <= len(data):
             length, name = _CHUNK.unpack_from(data, at)
-            if name in (b"IEND", b"eXIf"):
-                return cls((width, height), colours == _PALETTE, b"".join(pieces)) if name == b"IEND" else None
-            pieces += [data[at + _CHUNK.size : at + _CHUNK.size + length]] if name == b"IDAT" else []
+            if name == b"eXIf":
+                return None
+            if name == b"IEND":
+                return cls((width, height), colours == _PALETTE, b"".join(pieces))
+            if name == b"IDAT":
+                pieces.append(data[at + _CHUNK.size : at + _CHUNK.size + length])
             at += _CHUNK.size + length + 4
         return None
 

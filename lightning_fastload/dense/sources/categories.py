@@ -50,16 +50,16 @@ def relabel(found: Found, table: Mapping[int, int], names: Mapping[int, str], tr
     for index in np.flatnonzero(unknown[places]).tolist():
         row, label = int(objects.starts.searchsorted(index, "right")) - 1, int(objects.labels[index])
         found.blame(row, objects.where(row, index), f"its class {names.get(label, label)!r} {trouble}")
-    found.annotations = replace(
-        objects, labels=np.array([table.get(label, 0) for label in distinct.tolist()], np.int64)[places]
-    )
+    new_labels = np.array([table.get(label, 0) for label in distinct.tolist()], np.int64)
+    found.annotations = replace(objects, labels=new_labels[places])
 
 
 def rarest_labels(objects: Objects) -> np.ndarray:
     """Of each image, and 0 for one without objects."""
     labels = objects.labels.clip(0)
     by_rarity = np.append(np.bincount(labels).argsort(kind="stable"), 0)
-    ranks, rarest = by_rarity[:-1].argsort()[labels], np.full(len(objects.sizes), len(by_rarity) - 1)
+    ranks = by_rarity[:-1].argsort()[labels]
+    rarest = np.full(len(objects.sizes), len(by_rarity) - 1)
     np.minimum.at(rarest, np.arange(len(rarest)).repeat(np.diff(objects.starts)), ranks)
     return by_rarity[rarest]
 

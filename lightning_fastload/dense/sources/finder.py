@@ -36,9 +36,8 @@ class Finder:
             listing = list_files(self.storage, folder, _LISTED)
             self._names[folder] = names = list(listing.names)
             if listing.versions is not None:
-                self._versions.update(
-                    zip((join(folder, name) for name in names), listing.versions.tolist(), strict=True)
-                )
+                paths = (join(folder, name) for name in names)
+                self._versions.update(zip(paths, listing.versions.tolist(), strict=True))
         return [name for name in self._names[folder] if name.lower().endswith(suffixes)]
 
     def files(self, paths: Sequence[str]) -> tuple[Files, StringTable]:
@@ -58,9 +57,9 @@ class Finder:
         check_text_size(path, status.size)
         return as_utf8(self.storage.read_whole(path, status), path).decode()
 
-    def located(self, written: str, bases: Iterable[str]) -> str | None:
+    def located(self, written: str, bases: Sequence[str]) -> str | None:
         """A path that was written down on another machine, or from another folder, may have to lose its start."""
-        names = (written := written.strip().replace("\\", "/")).split("/")
+        names = written.strip().replace("\\", "/").split("/")
         ends = ["/".join(names[start:]) for start in range(len(names))]
         for path in (normalised(join(base, end)) for end in ends for base in bases):
             if path.startswith("/") != self.storage.is_remote and self.storage.find(path) is not None:

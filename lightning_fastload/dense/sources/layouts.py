@@ -65,7 +65,9 @@ class Layouts:
         return (self.of_masks and self.masks_in(finder, root)) or self.objects_in(finder, root)
 
     def masks_in(self, finder: Finder, root: str) -> Readers:
-        splits = by_split(finder, root, pairs, "Segmentation") if (pairs := mask_pairs(finder, root)) else {}
+        if not (pairs := mask_pairs(finder, root)):
+            return {}
+        splits = by_split(finder, root, pairs, "Segmentation")
         splits |= {
             split: [Pair(pair.image, "") for pair in some if pair.image]
             for split, some in splits.items()
@@ -82,7 +84,8 @@ class Layouts:
             photos = [name for name in images if "Segmentation" not in name]
             if any(map(all, pairs := paired(photos, finder.below(root, (".xml",))))):
                 return _of_pairs(finder, by_split(finder, root, pairs, "Main"), partial(_read_voc, finder, finder))
-        if texts and yolo.are_labels(finder, at(pairs := yolo.label_pairs(finder, root, images), root, root)):
+        pairs = yolo.label_pairs(finder, root, images) if texts else []
+        if yolo.are_labels(finder, at(pairs, root, root)):
             config = yolo.config_near(finder, root)
             splits = yolo.pairs_of_config(finder, config) if config.splits else by_split(finder, root, pairs, "Main")
             return self._yolo(finder, finder, splits, config if config.names else yolo.config_above(finder, root))
@@ -99,18 +102,18 @@ class Layouts:
             raise DataError(f"{path} does not exist." if first.is_folder else f"{folder} is no folder of images.")
         if second.is_file:
             return {"train": partial(read_coco, others, path, self.with_shapes, (images, folder))}
-        names, masks = images.below(folder, IMAGES), masks_among(others.below(path, IMAGES)) if self.of_masks else []
-        if any(map(all, pairs := at(paired(names, masks or others.below(path, (".xml",))), folder, path))):
-            return {
-                "train": partial(read_masks, images, others, pairs, path)
-                if masks
-                else partial(_read_voc, images, others, pairs)
-            }
-        if yolo.are_labels(others, pairs := at(yolo.label_pairs(others, path, names), folder, path)):
+        names = images.below(folder, IMAGES)
+        masks = masks_among(others.below(path, IMAGES)) if self.of_masks else []
+        pairs = at(paired(names, masks or others.below(path, (".xml",))), folder, path)
+        if any(map(all, pairs)):
+            if masks:
+                return {"train": partial(read_masks, images, others, pairs, path)}
+            return {"train": partial(_read_voc, images, others, pairs)}
+        pairs = at(yolo.label_pairs(others, path, names), folder, path)
+        if yolo.are_labels(others, pairs):
             config = yolo.config_near(others, path)
-            return self._yolo(
-                images, others, {"train": pairs}, config if config.names else yolo.config_above(others, path)
-            )
+            config = config if config.names else yolo.config_above(others, path)
+            return self._yolo(images, others, {"train": pairs}, config)
         raise DataError(f"No annotation in {path} has the name of an image in {folder}.")
 
     def _without_annotations(self, finder: Finder, root: str, split: str | None) -> Readers:
@@ -157,10 +160,10 @@ def holds(path: str, of_masks: bool) -> bool:
     finder, layouts = Finder(source.storage), Layouts(of_masks, False)
     if source.is_folder:
         return bool((layouts.masks_in if of_masks else layouts.objects_in)(finder, source.path))
-    if not source.is_file or source.path.lower().endswith((*JSON, *yolo.YAML)):
-        return (
-            source.is_file
-            and not of_masks
-            and (source.path.lower().endswith(yolo.YAML) or is_coco(finder, source.path))
-        )
+    if not source.is_file:
+        return False
+    if source.path.lower().endswith(yolo.YAML):
+        return not of_masks
+    if source.path.lower().endswith(JSON):
+        return not of_masks and is_coco(finder, source.path)
     return of_masks and lists_masks(source.path)

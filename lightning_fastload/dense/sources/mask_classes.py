@@ -2,7 +2,7 @@
 
 import re
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from numbers import Integral
 from typing import Any
@@ -72,14 +72,15 @@ def classes_of_masks(
             )
         given, wanted = given or legend.names, dict(legend.classes or {})  # type: ignore[arg-type]
     names, table = _numbered(wanted, given, ignore_index)
-    others, ignored = table.pop(OTHERS, None), dict.fromkeys((VOID, ignore_index), ignore_index)
+    others = table.pop(OTHERS, None)
+    ignored = dict.fromkeys((VOID, ignore_index), ignore_index)
     remedy = f"There are {len(names):,} classes. label_map= says what each value or colour stands for."
     is_coloured = any(isinstance(key, tuple) for key in table)
     label_map = LabelMap.of(table if is_coloured or others is not None else ignored | table, others, remedy)
     for found in splits:
         assert found.masks is not None
         found.annotations = MaskFiles(found.annotations.image_ids, found.masks, label_map, exif)
-    if len(names) > ignore_index == VOID:
+    if ignore_index == VOID and len(names) > VOID:
         message = f"ignore_index={VOID} is also one of the {len(names):,} classes. Pass one that is not, such as -100."
         warnings.warn(message, FastloadWarning, stacklevel=2)
     return list(map(category, names))
@@ -93,9 +94,9 @@ def classes_of_shapes(
         return categories_of(splits, given)
     stated = categories_of(splits, None)
     has_names = any(isinstance(each, str) for each in wanted.values())
-    names, table = _numbered(
-        {"background": stated[0], **wanted} if has_names and not given else wanted, given, ignore_index
-    )
+    if has_names and not given:
+        wanted = {"background": stated[0], **wanted}
+    names, table = _numbered(wanted, given, ignore_index)
     by_label = {label: table.get(each.id, table.get(OTHERS)) for label, each in enumerate(stated) if label}
     known = {0: 0} | {label: each for label, each in by_label.items() if each is not None}
     for found in splits:
@@ -120,11 +121,8 @@ def _numbered(wanted: Wanted, given: list[str] | None, ignore_index: int) -> tup
 
 def _as_the_masks_show(masks: list[Files], names: list[str] | None, ignore_index: int) -> Legend:
     """With `names`, a few masks are enough unless they are black and white."""
-    values = (
-        _values_in(masks[0], np.unique(np.linspace(0, len(masks[0]) - 1, _SAMPLED).astype(int)).tolist())
-        if names
-        else {}
-    )
+    some = np.unique(np.linspace(0, len(masks[0]) - 1, _SAMPLED).astype(int)).tolist()
+    values = _values_in(masks[0], some) if names else {}
     if not values.keys() - {0, *_WHITES}:
         values = {value: path for files in reversed(masks) for value, path in _all_values_in(files).items()}
     if colours := [value for value in values if isinstance(value, tuple)]:
@@ -166,19 +164,18 @@ def _all_values_in(files: Files) -> dict[Stored, str]:
     return {value if isinstance(value, int) else tuple(value): path for value, path in stored}
 
 
-def _values_in(files: Files, rows: Iterable[int]) -> dict[Stored, str]:
+def _values_in(files: Files, rows: Sequence[int]) -> dict[Stored, str]:
     """Each with the first mask that has it. A bad mask is reported when its turn comes."""
     values: dict[Stored, str] = {}
-    for row, data in zip(rows := list(rows), files.read_many(rows), strict=True):
+    for row, data in zip(rows, files.read_many(rows), strict=True):
         with suppress(BadFileError):
             if not isinstance(data, BadFileError):
                 flat = stored_values(Mask.opened(files.path(row), data)).reshape(-1)
-                for value in np.unique(np.append(flat[1:][flat[1:] != flat[:-1]], flat[0]))[
-                    : MOST_CLASSES + 1
-                ].tolist():
+                one_per_run = np.append(flat[1:][flat[1:] != flat[:-1]], flat[0])
+                for value in np.unique(one_per_run)[: MOST_CLASSES + 1].tolist():
                     values.setdefault(as_stored(value), files.path(row))
-        if len(values) > MOST_CLASSES or (
-            any(isinstance(value, tuple) for value in list(values)[-1:]) and row > _SAMPLED
-        ):
+        # Masks of colours are refused, and a few of them are enough to show which colours there are.
+        ends_on_a_colour = isinstance(next(reversed(values), None), tuple)
+        if len(values) > MOST_CLASSES or (ends_on_a_colour and row > _SAMPLED):
             break
     return values

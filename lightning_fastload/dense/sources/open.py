@@ -99,9 +99,8 @@ def _with_fields(found: Found, fields: Sequence[str]) -> Found:
         storage, _ = resolve_within(folder := shared_folder(paths))
         if storage.find(paths[0]) is None:
             raise DataError(f"The source has no field {suffix!r}: {paths[0]} does not exist.")
-        beside[suffix] = FileField(
-            storage.files(folder.rstrip("/"), StringTable.of(path[len(folder) :] for path in paths)), suffix
-        )
+        names = StringTable.of(path[len(folder) :] for path in paths)
+        beside[suffix] = FileField(storage.files(folder.rstrip("/"), names), suffix)
     return replace(found, part=replace(part, fields={**part.fields, **beside}))
 
 

@@ -22,7 +22,7 @@ _SPLIT_LIST = re.compile(r"(?i)(.*/)?ImageSets/(\w+)/(train|trainval|val|test)\.
 
 
 class Pair(NamedTuple):
-    """Paths. One of them is empty where its file is missing."""
+    """Paths. One of them is empty where its file is missing, so `all(pair)` tells a complete one."""
 
     image: str
     annotation: str
@@ -84,12 +84,14 @@ def paired(images: Sequence[str], annotations: Sequence[str]) -> list[Pair]:
             if name not in taken:
                 found[_folder_key(folder_of(name)), spelling(stem_of(name))].append(name)
         for image in lone if found else ():
-            if len(candidates := found.get((_folder_key(folder_of(image)), spelling(stem_of(image))), [])) > 1:
+            candidates = found.get((_folder_key(folder_of(image)), spelling(stem_of(image))), [])
+            if len(candidates) > 1:
                 raise DataError(
                     f"Both {candidates[0]} and {candidates[1]} could annotate {image}. Pass the two folders that "
                     "belong together, as [images, annotations]."
                 )
-            partners.update({image: candidates[0]} if candidates else {})
+            if candidates:
+                partners[image] = candidates[0]
     taken = set(partners.values())
     return [
         *(Pair(image, partners.get(image, "")) for image in images),
@@ -114,13 +116,17 @@ def by_split(
     for pair in pairs:
         is_stray = has_roles and not pair.annotation and role_of(folder_of(pair.image)) != "images"
         (strays if is_stray else splits[split_of(folder_of(pair.image or pair.annotation))]).append(pair)
-    strays += splits.pop(None, []) if len(splits) > 1 else []
+    if len(splits) > 1:
+        strays += splits.pop(None, [])
     if strays:
         first = join(root, strays[0].image or strays[0].annotation)
         message = (
             f"{len(strays):,} file(s) lie outside the folders of the splits or the images, and are left out: {first}."
         )
-        warnings.warn(message, FastloadWarning, stacklevel=2) if any(map(all, strays)) else log.info("%s", message)
+        if any(map(all, strays)):
+            warnings.warn(message, FastloadWarning, stacklevel=2)
+        else:
+            log.info("%s", message)
     return {split or "train": at(some, root, root) for split, some in splits.items()}
 
 
@@ -139,5 +145,6 @@ def _by_lists(finder: Finder, root: str, pairs: list[Pair], task: str) -> dict[s
         known = {stem_of(pair.image or pair.annotation): pair for pair in own}
         for line in filter(None, map(str.strip, finder.text(join(root, name)).split("\n"))):
             pair = known.get(line) or known.get(stem_of(line)) or known.get(stem_of(line.split()[0]))
-            splits[split.removesuffix("val") or "val"].append(pair or Pair(f"{folder}JPEGImages/{line}.jpg", ""))
+            pair = pair or Pair(f"{folder}JPEGImages/{line}.jpg", "")
+            splits["train" if split == "trainval" else split].append(pair)
     return splits

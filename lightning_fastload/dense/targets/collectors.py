@@ -102,7 +102,8 @@ class ObjectCollector(_Collector):
         boxes, kept = followed(annotation.boxes, legs[1:])  # They lie in the decoded picture already.
         # A sliver may have no width left in single precision, and detectors refuse such a box.
         boxes = boxes.astype(np.float32)
-        boxes, kept = boxes[stays := (boxes[:, 2:] > boxes[:, :2]).all(axis=1)], kept[stays]
+        stays = (boxes[:, 2:] > boxes[:, :2]).all(axis=1)
+        boxes, kept = boxes[stays], kept[stays]
         columns = boxes, annotation.labels[kept], annotation.areas[kept], annotation.crowds[kept].astype(np.int64)
         target: dict[str, Any] = dict(zip(COLUMNS, columns, strict=True), image_id=annotation.image_id)
         if self._with_masks:

@@ -25,7 +25,8 @@ class BatchDecoder:
         return self.task.describe(sample_id)
 
     def produce(self, planned: Any, job: Job) -> tuple[list[Tensor], BatchInfo]:
-        packed, job.delegates = planned.earlier, True
+        job.delegates = True
+        packed = planned.earlier
         try:
             pixels = self.decode(packed, len(planned))
         except BatchRefusedError as first:

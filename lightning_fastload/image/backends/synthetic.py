@@ -71,8 +71,6 @@ class SyntheticBackend(Backend[ImageTask]):
 
 def _first_rows(rows: Any, count: int) -> Any:
     """A step may change the dicts that it gets, so they are new ones."""
-    return (
-        [copy.copy(row) if isinstance(row, dict) else row for row in rows[:count]]
-        if type(rows) is list
-        else rows[:count]
-    )
+    if type(rows) is not list:
+        return rows[:count]
+    return [copy.copy(row) if isinstance(row, dict) else row for row in rows[:count]]

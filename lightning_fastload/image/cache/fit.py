@@ -12,12 +12,12 @@ from lightning_fastload.vision.geometry import Size
 from lightning_fastload.vision.recipes.image_recipe import ImageRecipe
 from lightning_fastload.vision.steps.base import Step
 from lightning_fastload.vision.steps.boxes import IoUCrop
-from lightning_fastload.vision.steps.colour import Apply, ColourJitter
 from lightning_fastload.vision.steps.conversions import Normalise
 from lightning_fastload.vision.steps.framing import GeometricStep, Reframe
 from lightning_fastload.vision.steps.geometric import ZoomOut
+from lightning_fastload.vision.steps.pixels.colour import Apply, ColourJitter
+from lightning_fastload.vision.steps.pixels.warps import Warp
 from lightning_fastload.vision.steps.sequence import Steps
-from lightning_fastload.vision.steps.warps import Warp
 
 _TRIALS = 256
 

@@ -66,13 +66,15 @@ class Tones:
     def _by_depth(self, path: str, image: Image.Image, is_deep_colour: bool) -> Image.Image:
         if image.mode.startswith("I"):
             # Pillow's own conversion would clip 16-bit values at 255.
-            low, high = (values := np.asarray(image)).min(), values.max()
+            values = np.asarray(image)
+            low, high = values.min(), values.max()
             are_bytes = (image.format, image.mode) == ("TIFF", "I") and high <= 255
             if low < 0 or high > 65535 or are_bytes or 0 < high < _FOURTEEN_BITS:
                 self._doubt_range(path, low, high, 255 if are_bytes else 65535)
             image = Image.fromarray((values.clip(0, 65535) >> (0 if are_bytes else 8)).astype(np.uint8))
         elif image.mode == "F":
-            low, high = (values := np.nan_to_num(np.asarray(image))).min(), values.max()
+            values = np.nan_to_num(np.asarray(image))
+            low, high = values.min(), values.max()
             if low < 0 or high > 1:
                 self._doubt_range(path, low, high, 1 if high <= 1 else 255)
             image = Image.fromarray((values * (255 if high <= 1 else 1)).round().clip(0, 255).astype(np.uint8))
@@ -87,9 +89,8 @@ class Tones:
         )
 
     def _stretched(self, values: Any, low: float, high: float) -> Image.Image:
-        levels = np.nan_to_num(
-            (values.astype(np.float64 if values.itemsize > 2 else np.float32) - low) * (255 / (high - low))
-        )
+        exact = values.astype(np.float64 if values.itemsize > 2 else np.float32)
+        levels = np.nan_to_num((exact - low) * (255 / (high - low)))
         return Image.fromarray(levels.round().clip(0, 255).astype(np.uint8)).convert("RGB")
 
 

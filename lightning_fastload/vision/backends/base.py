@@ -88,7 +88,8 @@ class VisionBackend(Backend[TaskT]):
     def produced(self, views: list[Any], info: BatchInfo, *spans: Span) -> Produced:
         ids = np.array(info.ids, np.int64)
         targets = np.asarray(self.task.split.targets[ids]) if info.targets is None else info.targets
-        (views, targets), info.targets = _as_tensors([views, targets]), None
+        views, targets = _as_tensors(views), _as_tensors(targets)
+        info.targets = None  # They travel in the payload, where the transfer finds them.
         columns = {name: torch.tensor(rows, dtype=torch.int64) for name, rows in info.columns.items()}
         payload = Payload(views, targets, torch.from_numpy(ids), columns, info)
         finishing = "augment" if info.done != list(map(len, self.task.views)) else None
@@ -108,7 +109,8 @@ class VisionBackend(Backend[TaskT]):
         if info.warning is not None and (topic := info.warning.partition(":")[0]) not in self._warned:
             self._warned.add(topic)
             warnings.warn(info.warning, FastloadWarning, stacklevel=2)
-        finishes = self.finishing(upload := Upload(self.settings.device), info)
+        upload = Upload(self.settings.device)
+        finishes = self.finishing(upload, info)
         upload.send()
         views = [finish(pixels) for finish, pixels in zip(finishes, views, strict=True)]
         targets = self.finishers[0].targets(targets, info.draws[0])  # Only a single view may change them.

@@ -95,9 +95,8 @@ def in_form(pixels: Pixels, form: Form) -> Any:
         return Image.fromarray(pixels if form.channels == 3 else pixels[..., 0])
     tensor = torch.from_numpy(np.moveaxis(pixels[..., : form.channels], -1, -3).copy())
     if form.dtype != "uint8":
-        scale, shift = torch.from_numpy(
-            Normalise(form.mean, form.std).scale_and_shift()[:, : form.channels, None, None]
-        )
+        factors = Normalise(form.mean, form.std).scale_and_shift()
+        scale, shift = torch.from_numpy(factors[:, : form.channels, None, None])
         tensor = torch.addcmul(shift, tensor, scale).to(getattr(torch, form.dtype))
     if form.holder == "tensor":
         return tensor

@@ -28,7 +28,7 @@ def read_compose(compose: Any, clips: bool = False, annotated: bool = False) -> 
     """Raises `ConfigError`."""
     transforms = list(flattened([compose]))
     mixers: list[Any] = []
-    while transforms and (kinds := [kind_of(each) for each in leaves(transforms[-1])]) and set(kinds) <= set(_MIXERS):
+    while transforms and _only_mixes(transforms[-1]):
         mixers.insert(0, transforms.pop())
     for leaf in (leaf for each in transforms for leaf in leaves(each)):
         if kind_of(leaf) in _MIXERS:
@@ -47,8 +47,14 @@ def read_compose(compose: Any, clips: bool = False, annotated: bool = False) -> 
             ending = [*mixes, ChannelsFirst()] if mixes else []
             return Steps.of([*parts, Foreign(rest, form, tuple(map(name_of, rest))), *ending])
         parts += steps
-    early, erasures = ([each for each in parts if isinstance(each, Erase) == erases] for erases in (False, True))
+    early = [each for each in parts if not isinstance(each, Erase)]
+    erasures = [each for each in parts if isinstance(each, Erase)]
     return Steps.of([*early, *_ending(form, erasures, reader.read_all(mixers, form)[0])])
+
+
+def _only_mixes(transform: Any) -> bool:
+    kinds = {kind_of(each) for each in leaves(transform)}
+    return bool(kinds) and kinds <= set(_MIXERS)
 
 
 def _first_form(transforms: Sequence[Any], clips: bool) -> Form:

@@ -219,8 +219,10 @@ def _range(name: str, values: Any, most: float) -> tuple[float, float]:
 
 
 def _jitter(jitter: Any) -> float | tuple[float, ...] | None:
-    if jitter is None or not isinstance(jitter, Sequence):
-        return None if jitter is None else check_number("color_jitter", jitter, 0)
+    if jitter is None:
+        return None
+    if not isinstance(jitter, Sequence):
+        return check_number("color_jitter", jitter, 0)
     strengths = _numbers("color_jitter", jitter, (3, 4), 0)
     for hue in strengths[3:]:
         check_number("The hue in color_jitter", hue, 0, 0.5)

@@ -9,7 +9,7 @@ from lightning_fastload.vision.recipes.torchvision_steps import Reader, resized_
 from lightning_fastload.vision.steps.base import Step
 from lightning_fastload.vision.steps.conversions import Form
 from lightning_fastload.vision.steps.geometric import CentreCrop, RandomCrop, ResizeKeepRatio
-from lightning_fastload.vision.steps.timm_policies import OPS, TimmPolicy
+from lightning_fastload.vision.steps.pixels.timm_policies import OPS, TimmPolicy
 
 
 def _keep_ratio(step: Any, form: Form) -> Step:

@@ -9,7 +9,6 @@ from lightning_fastload.core.keys import derive_key
 from lightning_fastload.vision.recipes.image_recipe import ImageRecipe
 from lightning_fastload.vision.recipes.timm_strings import parse_policy
 from lightning_fastload.vision.steps.base import Gate, Step
-from lightning_fastload.vision.steps.colour import Apply, Blur, ColourJitter
 from lightning_fastload.vision.steps.conversions import Cast, ChannelsFirst, Normalise
 from lightning_fastload.vision.steps.erasing import Boxes, Erase
 from lightning_fastload.vision.steps.geometric import (
@@ -22,6 +21,7 @@ from lightning_fastload.vision.steps.geometric import (
 )
 from lightning_fastload.vision.steps.mixing import Mix
 from lightning_fastload.vision.steps.ops import Op
+from lightning_fastload.vision.steps.pixels.colour import Apply, Blur, ColourJitter
 from lightning_fastload.vision.steps.sequence import Steps
 
 _FITS: dict[str, Literal["cover", "inside", "exact"]] = {"center": "cover", "border": "inside", "squash": "exact"}
@@ -48,7 +48,15 @@ def _training_crop(recipe: ImageRecipe) -> Iterator[Step]:
     else:
         scale = (0.8, 1.0) if recipe.scale == ImageRecipe.scale else recipe.scale
         ratio = (0.9, 1 / 0.9) if recipe.ratio == ImageRecipe.ratio else recipe.ratio
-        yield ResizeKeepRatio(size, 0.0, 0.5, scale, True, 0.5, ratio, interpolation=interpolation)
+        yield ResizeKeepRatio(
+            size,
+            scale_probability=0.5,
+            scale=scale,
+            scale_is_area=True,
+            ratio_probability=0.5,
+            ratio=ratio,
+            interpolation=interpolation,
+        )
         centred = recipe.train_crop_mode == "rkrc"
         yield CentreCrop(size, fill="reflect") if centred else RandomCrop(size, pads_if_needed=True, fill="reflect")
     yield RandomFlip(recipe.hflip, recipe.vflip)

@@ -6,7 +6,7 @@ from typing import Any
 
 from lightning_fastload.core.errors import ConfigError
 from lightning_fastload.vision.steps.base import BLACK, Colour
-from lightning_fastload.vision.steps.timm_policies import TimmOption, TimmPolicy
+from lightning_fastload.vision.steps.pixels.timm_policies import TimmOption, TimmPolicy
 
 # In timm's order, which a draw indexes. With inc1, those that end in + grow stronger with the magnitude.
 _RANDOM_OPS = (

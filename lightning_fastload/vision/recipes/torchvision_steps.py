@@ -16,7 +16,6 @@ from lightning_fastload.vision.recipes.arguments import (
 )
 from lightning_fastload.vision.steps.base import Step
 from lightning_fastload.vision.steps.boxes import IoUCrop, SiftBoxes
-from lightning_fastload.vision.steps.colour import Apply, Blur, ColourJitter, PhotometricDistort
 from lightning_fastload.vision.steps.conversions import Form
 from lightning_fastload.vision.steps.geometric import (
     CentreCrop,
@@ -30,8 +29,9 @@ from lightning_fastload.vision.steps.geometric import (
     ZoomOut,
 )
 from lightning_fastload.vision.steps.ops import Op
-from lightning_fastload.vision.steps.policies import Option, Policy
-from lightning_fastload.vision.steps.warps import RandomAffine, RandomPerspective
+from lightning_fastload.vision.steps.pixels.colour import Apply, Blur, ColourJitter, PhotometricDistort
+from lightning_fastload.vision.steps.pixels.policies import Option, Policy
+from lightning_fastload.vision.steps.pixels.warps import RandomAffine, RandomPerspective
 
 Reader = Callable[[Any, Form], Step]
 """From a transform and what it receives to a step. Raises `NotOursError` and `RefusedError`."""
@@ -109,10 +109,10 @@ def _apply(op: Op, attribute: str | None = None) -> Reader:
 
 def _policy(options: Callable[[Any], list[list[Option]]], rounds: str | None = None) -> Reader:
     def read(step: Any, form: Form) -> Step:
-        choices, count = tuple(map(tuple, options(step))), getattr(step, rounds) if rounds else 1
-        return Policy(
-            choices, count, filter_of(step.interpolation), colour_of(step.fill, form), dialect=colour_dialect(form)
-        )
+        choices = tuple(map(tuple, options(step)))
+        count = getattr(step, rounds) if rounds else 1
+        interpolation, fill = filter_of(step.interpolation), colour_of(step.fill, form)
+        return Policy(choices, count, interpolation, fill, dialect=colour_dialect(form))
 
     return read
 

@@ -104,9 +104,8 @@ class Reframe(Step):
             own, sizes = keys ^ np.uint64(step.salt), framing.after
             applies = step.applies(own)
             for row in np.flatnonzero(step.too_small(sizes) & applies).tolist():
-                framing.misfits.setdefault(
-                    row, "at {} x {} pixels it is too small for ".format(*sizes[row]) + step.name
-                )
+                width, height = sizes[row]
+                framing.misfits.setdefault(row, f"at {width} x {height} pixels it is too small for {step.name}")
             if step.needs_boxes and boxes_after is not None:
                 moves = step.moves_around(own, sizes, boxes_after(framing))
             else:

@@ -132,8 +132,10 @@ class ResizeSides(Scaling):
         return [self.scaled(keys, sizes, "sides filter")]
 
     def without_chance(self) -> list[Step]:
-        middle = tuple(sorted(self.shorts)[len(self.shorts) // 2 :][:1])
-        return [replace(self, shorts=middle, label="") if self.is_random else self]
+        if not self.is_random:
+            return [self]
+        middle = sorted(self.shorts)[len(self.shorts) // 2]
+        return [replace(self, shorts=(middle,), label="")]
 
 
 @dataclass(frozen=True)

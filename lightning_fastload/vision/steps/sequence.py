@@ -138,8 +138,8 @@ class Steps:
         sizes = np.full((len(keys), 2), size, np.int64)
         draws, after = _draw(self.steps[self.head :], keys ^ np.uint64(self.salt), batch_key ^ self.salt, sizes)
         for framing in (drawn for drawn in draws if isinstance(drawn, Framing)):
-            for reason in framing.misfits.values():
-                raise _misfit(reason)
+            if framing.misfits:
+                raise _misfit(next(iter(framing.misfits.values())))
             if (framing.after != framing.after[0]).any() or (self.shape and (after != self.shape[::-1]).any()):
                 raise ConfigError(f"Samples differ in size after {self.sizing_step}, so they cannot form a batch.")
         return [None] * self.head + draws
@@ -165,7 +165,8 @@ def _salted(parts: Iterable[Step]) -> Iterable[Step]:
     """Draws are told apart by their names, so a second step of the same type needs keys of its own."""
     seen: Counter[type] = Counter()
     for part in parts:
-        yield replace(part, salt=derive_key(type(part).__name__, earlier) if (earlier := seen[type(part)]) else 0)
+        earlier = seen[type(part)]
+        yield replace(part, salt=derive_key(type(part).__name__, earlier) if earlier else 0)
         seen[type(part)] += 1
 
 
@@ -193,9 +194,8 @@ def _grouped(parts: Iterable[Step]) -> tuple[Step, ...]:
 def _sizes_after(steps: tuple[Reframe, ...], sizes: tuple[Size, ...]) -> list[Size | None]:
     """The one size that each step leaves, if any, found by trying. A rarer size is caught when it is drawn."""
     keys = keys_at(0, np.arange(_TRIALS))
-    tried = (
-        np.resize(sizes, (_TRIALS, 2)) if sizes else (LARGEST_SIDE * (1 + 3 * uniforms(keys, "size", 2))).astype(int)
-    )
+    large_enough_for_any_crop = (LARGEST_SIDE * (1 + 3 * uniforms(keys, "size", 2))).astype(int)
+    tried = np.resize(sizes, (_TRIALS, 2)) if sizes else large_enough_for_any_crop
     results = []
     for framing in _draw(steps, keys, 0, tried)[0]:
         if len(framing.misfits) == _TRIALS:

@@ -14,7 +14,7 @@ from lightning_fastload.vision.kernels.numba import ops as ops_compiled
 from lightning_fastload.vision.kernels.torch import ops as ops_torch
 from lightning_fastload.vision.recipes.timm_strings import parse_policy
 from lightning_fastload.vision.steps.ops import WARPS, Op, PixelOps, make_ops, with_matrices
-from lightning_fastload.vision.steps.timm_policies import OPS, Strength
+from lightning_fastload.vision.steps.pixels.timm_policies import OPS, Strength
 from tests.support.images import photo
 
 FILL = (124, 116, 104)

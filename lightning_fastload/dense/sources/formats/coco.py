@@ -62,9 +62,8 @@ def read_coco(finder: Finder, path: str, with_shapes: bool, images: tuple[Finder
     check_table_size(path, status.size)
 
     def build() -> Entry:
-        return _index(
-            as_utf8(decompressed(finder.storage.read_whole(path, status), path), path).decode(), path, with_shapes
-        )
+        text = as_utf8(decompressed(finder.storage.read_whole(path, status), path), path).decode()
+        return _index(text, path, with_shapes)
 
     entry = IndexCache("coco", FORMAT_VERSION, path, with_shapes).get_stamped(status.stamp, build)
     names = StringTable(entry.arrays["names"], entry.arrays["offsets"])
@@ -79,19 +78,10 @@ def _folders_around(path: str) -> list[str]:
     """The most specific first, since splits may use the same names."""
     own, stem = os.path.dirname(path), os.path.basename(path).partition(".json")[0]
     tails = list(dict.fromkeys(filter(None, [stem.rpartition("_")[2], stem, split_in(stem)])))
-    inner = [
-        *(name for tail in tails for name in (tail, f"images/{tail}", f"{tail}/images")),
-        ".",
-        "images",
-        "data",
-        "JPEGImages",
-    ]
-    return [
-        normalised(join(base, name))
-        for names in (inner[:-4], inner[-4:])
-        for base in (own, os.path.dirname(own))
-        for name in names
-    ]
+    of_split = [name for tail in tails for name in (tail, f"images/{tail}", f"{tail}/images")]
+    of_all = [".", "images", "data", "JPEGImages"]
+    bases = own, os.path.dirname(own)
+    return [normalised(join(base, name)) for names in (of_split, of_all) for base in bases for name in names]
 
 
 def _images(finder: Finder, folders: list[str], names: StringTable, path: str) -> tuple[str, StringTable]:
@@ -156,9 +146,8 @@ def _add(objects: ObjectRows, value: dict[str, Any], with_shapes: bool) -> None:
         objects.faults.append((image, entry, "it needs a bbox of four numbers, and numbers as its area and iscrowd"))
         return
     shape = packed_shape(outline) if with_shapes else b""
-    objects.add(
-        image, entry, str(value.get("category_id")), (left, top, left + width, top + height), area, is_crowd, shape
-    )
+    corners = left, top, left + width, top + height
+    objects.add(image, entry, str(value.get("category_id")), corners, area, is_crowd, shape)
 
 
 def _box_around(polygons: Any) -> list[float]:

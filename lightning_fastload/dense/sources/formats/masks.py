@@ -26,6 +26,7 @@ MASK_COLUMNS = ("mask", "mask_path", "masks", "mask_file", "segmentation", "anno
 
 _CITYSCAPES = "_gtFine_labelIds.png"
 _VOC_FOLDER = re.compile(r"(^|/)SegmentationClass/")
+_COLOUR_ROW = re.compile(r"(?m)^([^#\n].*?)\s*[:,]\s*(\d{1,3})\s*,\s*(\d{1,3})\s*,\s*(\d{1,3})\s*(?::.*)?$")
 _ADE_CLASSES = 150
 _LEGENDS = ("labelmap.txt", "class_dict.csv", "_classes.csv", "class_names.txt", "classes.txt", "objectinfo150.txt")
 
@@ -59,7 +60,8 @@ def read_masks(images: Finder, masks: Finder, pairs: Sequence[Pair], root: str) 
     for row, pair in enumerate(pairs):
         if not pair.annotation:
             found.blame(row, pair.image, f"there is no mask for it, such as {some} is for another image")
-    found.masks, found.legend = masks.files([pair.annotation or some for pair in pairs])[0], _legend(masks, root, some)
+    found.masks, _ = masks.files([pair.annotation or some for pair in pairs])
+    found.legend = _legend(masks, root, some)
     return found
 
 
@@ -79,9 +81,9 @@ def lists_masks(path: str) -> bool:
     if table_suffix(path) not in (".csv", ".tsv", ".jsonl"):
         return False
     table = next(read_pieces(path, MASK_COLUMNS))
-    return bool(
-        len(table) and (column := table.find(*MASK_COLUMNS)) and str(table.values(column)[0]).lower().endswith(IMAGES)
-    )
+    if not len(table) or (column := table.find(*MASK_COLUMNS)) is None:
+        return False
+    return str(table.values(column)[0]).lower().endswith(IMAGES)
 
 
 def _mask_column(manifest: Manifest) -> str:
@@ -89,12 +91,10 @@ def _mask_column(manifest: Manifest) -> str:
 
     if len(named := manifest.label_columns or []) > 1:
         raise ConfigError(f"label_columns must name the one column of masks, not {named!r}.")
-    is_file = isinstance(manifest.path, str)
-    table = (
-        next(read_pieces(manifest.path, (*named, *MASK_COLUMNS)))
-        if is_file
-        else from_frame(manifest.path.head(), "The DataFrame")
-    )
+    if isinstance(manifest.path, str):
+        table = next(read_pieces(manifest.path, (*named, *MASK_COLUMNS)))
+    else:
+        table = from_frame(manifest.path.head(), "The DataFrame")
     if (column := table.require(named[0], "label_columns") if named else table.find(*MASK_COLUMNS)) is None:
         raise DataError(
             f"{table.path} has no column of masks, such as 'mask'. Name it with Manifest(..., label_columns=...). Its "
@@ -135,10 +135,7 @@ def _legend(finder: Finder, root: str, some_mask: str) -> Legend | None:
 
 def _colours(finder: Finder, path: str) -> Legend | None:
     """CVAT's "name:r,g,b::", or CamVid's "name,r,g,b"."""
-    rows = re.findall(
-        r"(?m)^([^#\n].*?)\s*[:,]\s*(\d{1,3})\s*,\s*(\d{1,3})\s*,\s*(\d{1,3})\s*(?::.*)?$", finder.text(path)
-    )
+    if not (rows := _COLOUR_ROW.findall(finder.text(path))):
+        return None
     colours: list[Any] = [tuple(min(255, int(each)) for each in colour) for _, *colour in rows]
-    return (
-        Legend([name for name, *_ in rows], {colour: number for number, colour in enumerate(colours)}) if rows else None
-    )
+    return Legend([name for name, *_ in rows], {colour: number for number, colour in enumerate(colours)})

@@ -86,9 +86,8 @@ def with_objects(found: Found, entry: Entry, folder: str, files: StringTable, en
         image_ids, **columns, are_shares=entry.notes["are_shares"], folder=folder, files=files, entry_name=entry_name
     )
     for row, number, reason in entry.notes["faults"]:
-        found.blame(
-            row, objects.where(row) if number is None else f"{objects.file_of(row)}, {entry_name} {number}", reason
-        )
+        where = objects.where(row) if number is None else f"{objects.file_of(row)}, {entry_name} {number}"
+        found.blame(row, where, reason)
     return replace(found, annotations=objects)
 
 

@@ -132,9 +132,8 @@ def pairs_of_config(finder: Finder, config: Config) -> dict[str, list[Pair]]:
     splits: dict[str, list[Pair]] = defaultdict(list)
     for split, written in ((split, each) for split, entries in (config.splits or {}).items() for each in entries):
         if (path := finder.located(written, config.bases)) is not None:
-            splits[split] += (
-                pairs_of_folder(finder, path) if finder.is_folder(path) else _pairs_of_list(finder, path, config)
-            )
+            is_folder = finder.is_folder(path)
+            splits[split] += pairs_of_folder(finder, path) if is_folder else _pairs_of_list(finder, path, config)
         elif split == "test":
             log.info("%s names the test split %s, which does not exist.", config.path, written)
         else:
@@ -160,9 +159,8 @@ def _pairs_of_list(finder: Finder, path: str, config: Config) -> list[Pair]:
 def read_yolo(images: Finder, annotations: Finder, pairs: Sequence[Pair], config: Config, with_shapes: bool) -> Found:
     options = config.has_keypoints, with_shapes
     parse = partial(_parse, *options)
-    found, _ = read_each(
-        images, annotations, pairs, parse, partial(ObjectRows.indexed, are_shares=True), ("line", *options)
-    )
+    finish = partial(ObjectRows.indexed, are_shares=True)
+    found, _ = read_each(images, annotations, pairs, parse, finish, ("line", *options))
     found.categories = {number: (number, name) for number, name in config.names.items()} if config.names else None
     return found
 
@@ -194,8 +192,5 @@ def _object(words: list[bytes]) -> tuple[int, tuple[float, ...], list[float]]:
         x, y, width, height = numbers
         return int(category), (x - width / 2, y - height / 2, x + width / 2, y + height / 2), []
     spoiled = 0 * sum(numbers)  # `min` would pass over a NaN.
-    return (
-        int(category),
-        (min(numbers[::2]) + spoiled, min(numbers[1::2]), max(numbers[::2]), max(numbers[1::2])),
-        numbers,
-    )
+    xs, ys = numbers[::2], numbers[1::2]
+    return int(category), (min(xs) + spoiled, min(ys), max(xs), max(ys)), numbers

@@ -49,6 +49,5 @@ _SHIFTS = (Op.SHIFT_X, Op.SHIFT_Y)
 
 def pick(draws: np.ndarray, choices: int, width: int) -> np.ndarray:
     """For one draw per sample and round, the place of each layer's option among those of all choices."""
-    return ((draws * choices).astype(np.int64)[..., None] * width + np.arange(width)).reshape(
-        len(draws), draws.shape[1] * width
-    )
+    firsts = (draws * choices).astype(np.int64) * width
+    return (firsts[..., None] + np.arange(width)).reshape(len(draws), draws.shape[1] * width)

@@ -10,7 +10,7 @@ from lightning_fastload.core.keys import Keys, normals, uniforms
 from lightning_fastload.vision.geometry import Pairs
 from lightning_fastload.vision.steps.base import Colour, draw_filters
 from lightning_fastload.vision.steps.ops import Op, Ops, PixelStep, make_ops
-from lightning_fastload.vision.steps.policies import pick
+from lightning_fastload.vision.steps.pixels.policies import pick
 
 
 class Strength(NamedTuple):
@@ -79,9 +79,8 @@ class TimmPolicy(PixelStep):
         else:
             magnitudes = magnitudes + self.spread * normals(keys, "magnitude", layers)
         strength = Strength(magnitudes.clip(0, self.most) / 10, np.where(side < 0.5, -1.0, 1.0), side)
-        ops = make_ops(
-            0 * picked, filter=draw_filters(self.interpolation, keys, "warp filter", layers), colour=self.fill
-        )
+        filters = draw_filters(self.interpolation, keys, "warp filter", layers)
+        ops = make_ops(np.full_like(picked, Op.NONE), filter=filters, colour=self.fill)
         for name in {option.name for option in options}:
             (op, amount), chosen = OPS[name], (names == name) & (chance < probabilities)
             ops["code"][chosen] = op
