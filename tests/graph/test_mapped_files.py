@@ -38,6 +38,13 @@ def test_a_file_that_is_saved_again_in_place_stops_the_run(features, backend, ro
             GraphSage(4, 5).infer(data)
 
 
+def test_a_file_that_is_cut_short_before_setup_is_not_read(features):
+    graph = small_graph(features=np.load(features, mmap_mode="r"))
+    np.save(features, GRAPH.features[:1])
+    with pytest.raises(FastloadError, match=CHANGED):
+        data_of(graph).setup("fit")
+
+
 def test_a_file_that_is_replaced_or_deleted_is_read_as_it_was_but_not_mapped_anew(features):
     data = data_of(features.parent)
     loader, in_a_worker = data.train_dataloader(), pickle.loads(pickle.dumps(data._store().files))

@@ -25,6 +25,8 @@ class MappedFiles:
             if isinstance(array, np.memmap) and isinstance(array.filename, str | Path):
                 with suppress(OSError):
                     status = os.stat(array.filename)
+                    if status.st_size < array.offset + array.nbytes:  # Cut short since it was mapped.
+                        raise _changed(array.filename)
                     # Whoever maps a file for writing may mean to change its numbers.
                     changed = status.st_mtime_ns if array.mode in ("r", "c") else None
                     self._stamps[str(array.filename)] = status.st_ino, status.st_size, changed
@@ -53,10 +55,14 @@ class MappedFiles:
             if status.st_ino != inode and self._mapped_here:
                 continue  # Another file has taken the name, and the mapping keeps ours.
             if (status.st_ino, status.st_size) != (inode, size) or changed not in (None, status.st_mtime_ns):
-                raise DataError(
-                    f"{path} was changed while the graph is read from it. Start the run again. To update the file "
-                    "during a run, write it under another name and then rename it."
-                )
+                raise _changed(path)
+
+
+def _changed(path: str | Path) -> DataError:
+    return DataError(
+        f"{path} was changed while the graph is read from it. Start the run again. To update the file during a run, "
+        "write it under another name and then rename it."
+    )
 
 
 def _hold_off_writers(file: int) -> None:
