@@ -70,7 +70,7 @@ def readers_project(photos, tmp_path, monkeypatch):
     ],
 )
 def test_python_snippets_run(page, readers_project):
-    if page.stem == "graphs":
+    if page.stem in ("graphs", "graph-links"):
         write_graph(generate_graph(300), Path("cora"))
     elif page.stem == "data":
         put(Path("shards"), {"0.tar": tar_bytes({"1.png": picture(1), "1.txt": "Grey", "1.json": "{}"})})
