@@ -19,7 +19,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
 # By module. Those that are missing are installed into a temporary folder, not into the environment.
-NEEDED = {name: name for name in ("cloudpickle", "psutil", "pytest", "simplejpeg", "xxhash")}
+NEEDED = {name: name for name in ("cloudpickle", "psutil", "pytest", "simplejpeg", "xxhash", "zlib_ng")}
 WANTED = {"nvidia.nvimgcodec": "nvidia-nvimgcodec-cu{cuda}[nvjpeg]"}
 # They need only NumPy, of which a second copy would shadow the user's.
 WITHOUT_DEPENDENCIES = ("simplejpeg",)
