@@ -6,11 +6,12 @@ entries together. Writers take a lock to count; readers need none, because an en
 
 import hashlib
 import os
+import threading
 import time
 import zlib
 from collections import deque
-from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
 
 from lightning_fastload.cache.folder import CacheFolder, mark_used
@@ -24,6 +25,8 @@ _FULL_AFTER_EVICTION = 0.9
 _LOCK_PATIENCE_S = 2
 _CHECKSUM_BYTES = 4
 _COUNTER_DIGITS = 20
+_counting: dict[int, threading.Lock] = {}
+"""By process, since a fork may copy a lock that is held."""
 
 
 class ObjectCache:
@@ -32,6 +35,9 @@ class ObjectCache:
         self.budget = budget
         self.dropped: deque[str] = deque()
         """The paths that this process is done with. They can make way without a look at every entry."""
+
+    def __reduce__(self) -> tuple[type, tuple[Path, int]]:
+        return ObjectCache, (self.folder.path, self.budget)  # Without `dropped`, which other threads may be changing.
 
     @classmethod
     def from_environment(cls) -> "ObjectCache":
@@ -64,7 +70,7 @@ class ObjectCache:
             self._create_folder_of(path)
             if self.folder.shortage(size, used=0):
                 return False
-            with self.folder.locked(_LOCK_PATIENCE_S):
+            with self._turn_to_count():
                 if not self._reserve(size, must_fit):
                     return False
                 file = open(path, "wb")  # noqa: SIM115
@@ -87,8 +93,21 @@ class ObjectCache:
         return f"{self.folder.path}/{digest[:2]}/{digest[2:40]}"
 
     def _create_folder_of(self, path: str) -> None:
-        self.folder.create()
-        Path(path).parent.mkdir(exist_ok=True)
+        if not os.path.isdir(os.path.dirname(path)):
+            self.folder.create()
+            Path(path).parent.mkdir(exist_ok=True)
+
+    @contextmanager
+    def _turn_to_count(self) -> Iterator[None]:
+        """Threads queue among themselves first, since waiting for the folder's lock means polling it."""
+        queue = _counting.setdefault(os.getpid(), threading.Lock())
+        if not queue.acquire(timeout=_LOCK_PATIENCE_S):
+            raise TimeoutError
+        try:
+            with self.folder.locked(_LOCK_PATIENCE_S):
+                yield
+        finally:
+            queue.release()
 
     def _reserve(self, size: int, must_fit: bool) -> bool:
         # Counted before the entry is written, so that a kill, like clearing, can only make the count too high.

@@ -34,6 +34,9 @@ class Selection(Files):
     def read(self, index: int) -> bytes:
         return self.whole.read(int(self.indices[index]))
 
+    def read_cached(self, index: int) -> bytes | None:
+        return self.whole.read_cached(int(self.indices[index]))
+
     def stamp(self, index: int) -> int:
         return self.whole.stamp(int(self.indices[index]))
 

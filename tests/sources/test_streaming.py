@@ -125,6 +125,17 @@ def test_workers_read_what_was_fetched_for_them(web):
     assert sorted(web.requests) == ["GET /a.parquet"] * 4 + ["GET /a.zip"] * 4
 
 
+def test_fetched_samples_take_no_thread_and_keep_their_place_among_the_others(web):
+    source = web.put({"a.tar": tar_bytes({f"{n:02}.png": str(n) for n in range(64)})}) + "/a.tar"
+    files = catalog_of(source).splits["train"].files
+    files.members()[0].lease(1)
+    for data in files.read_many(range(16, 32)):
+        assert 16 <= int(data) < 32
+        assert not [thread for thread in threading.enumerate() if thread.name.startswith("fastload-read")]
+    order, web.requests = [17, *(n * 5 % 64 for n in range(64))], []
+    assert (list(map(int, files.read_many(order))), len(web.requests)) == (order, 48)
+
+
 def test_what_the_image_cache_holds_is_not_fetched(web, tmp_path, monkeypatch):
     source = web.put(sorted_shards(2, 20, padding=0)) + "/{00,01}.tar"
     for requests in (2, 0):

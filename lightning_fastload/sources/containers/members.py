@@ -95,6 +95,13 @@ class Members(Files):
         except BadFileError as error:
             raise BadFileError(self.path(index), error.reason) from error
 
+    def read_cached(self, index: int) -> bytes | None:
+        stored = self.cache.get(*self._place_in_block(index)) if self.uses_blocks else None
+        try:
+            return None if stored is None else self.unwrap(index, stored)
+        except BadFileError:
+            return None  # `read` names the file.
+
     def stamp(self, index: int) -> int:
         container, *place = self.places[index, self.column].item()
         stamp = int(self.containers.stamps[container])

@@ -34,6 +34,10 @@ class Files(ABC):
     def read(self, index: int) -> bytes:
         """The whole file. Raises `BadFileError` if this file, rather than the storage, is at fault."""
 
+    def read_cached(self, index: int) -> bytes | None:
+        """As `read`, if that takes no request."""
+        return None
+
     def stamp(self, index: int) -> int:
         """63 bits that change when the file's content does. Raises like `read`."""
         return stamp_of(zlib.crc32(data := self.read(index)), len(data))
@@ -64,14 +68,15 @@ class Files(ABC):
         from concurrent.futures import Future, ThreadPoolExecutor
 
         pool = ThreadPoolExecutor(CONCURRENT_READS, "fastload-read")
-        ahead: deque[Future[bytes | BadFileError]] = deque()
+        ahead: deque[bytes | Future[bytes | BadFileError]] = deque()
         try:
             for index in indices:
-                ahead.append(pool.submit(self._read_or_error, index))
-                if len(ahead) > 2 * CONCURRENT_READS:
-                    yield ahead.popleft().result()
-            while ahead:
-                yield ahead.popleft().result()
+                # Handing a read to a thread costs more than reading from the cache does.
+                data = self.read_cached(index)
+                ahead.append(pool.submit(self._read_or_error, index) if data is None else data)
+                while ahead and (isinstance(ahead[0], bytes) or len(ahead) > 2 * CONCURRENT_READS):
+                    yield first if isinstance(first := ahead.popleft(), bytes) else first.result()
+            yield from (each if isinstance(each, bytes) else each.result() for each in ahead)
         finally:
             pool.shutdown(cancel_futures=True)
 
