@@ -1,6 +1,6 @@
 """The same JPEGs as a folder, as zip and Parquet files, and as shards on a slow server, against the usual loaders.
 
-    python benchmarks/sources.py PHOTOS SCRATCH [--suite local|remote]
+    python benchmarks/sources.py PHOTOS SCRATCH [--suite local|reading|remote]
 
 SCRATCH takes about 4 GB, which the next run uses again. A peer that is not installed is left out.
 """
@@ -9,12 +9,14 @@ import argparse
 import importlib.util
 import io
 import os
+import random
 import shutil
 import statistics
 import sys
 import tarfile
 import time
 import zipfile
+from collections import deque
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -26,6 +28,7 @@ from slow_server import serving
 
 from lightning_fastload import ImageDataModule
 from lightning_fastload.runtime.host.limits import usable_cores
+from lightning_fastload.sources.open import open_catalog
 
 CLASSES, SHARDS, BATCH_SIZE = 5, 40, 50
 PATTERN = f"shards/{{00..{SHARDS - 1}}}.tar"
@@ -86,6 +89,19 @@ def local(root, flags):
     print_figures(interleave(runs, flags.rounds or 7, patience_s=1.5), "images per second", ratios)
 
 
+def reading(root, flags):
+    """The source's own part of a sample's cost, which is all that a format can change."""
+
+    def microseconds(files):
+        order, start = random.Random(0).sample(range(len(files)), len(files)), time.process_time()
+        deque(files.read_many(order), maxlen=0)
+        return 1e6 * (time.process_time() - start) / len(files)
+
+    catalogs = {name: open_catalog(root / path, suffixes=[".jpg"]) for name, path in LOCAL.items()}
+    runs = {name: partial(microseconds, each.splits["train"].files) for name, each in catalogs.items()}
+    print_figures(interleave(runs, flags.rounds or 5, patience_s=0), "CPU microseconds to read one file")
+
+
 def remote(root, flags):
     nbytes = sum(path.stat().st_size for path in (root / "shards").iterdir())
     os.environ["FASTLOAD_REMOTE_CACHE_GB"] = str(nbytes / 4e9)
@@ -131,7 +147,7 @@ def main():
     image_set.add_arguments(parser)
     parser.add_argument("scratch", type=Path)
     parser.add_argument(
-        "--suite", choices=["local", "remote", "none"], default="local", help="none only writes the files"
+        "--suite", choices=["local", "reading", "remote", "none"], default="local", help="none only writes the files"
     )
     parser.add_argument("--count", type=int, default=4000)
     parser.add_argument("--workers", type=int, default=usable_cores())
@@ -146,7 +162,7 @@ def main():
         write_every_form(root, flags)
         os.sync()
     if flags.suite != "none":
-        (local if flags.suite == "local" else remote)(root, flags)
+        {"local": local, "reading": reading, "remote": remote}[flags.suite](root, flags)
 
 
 if __name__ == "__main__":

@@ -93,6 +93,15 @@ def test_bad_archives_are_named(tmp_path, content, message):
         catalog_of(put(tmp_path, {"a.zip": content}) / "a.zip")
 
 
+def test_a_fetched_member_keeps_to_the_limit(web, monkeypatch):
+    url = web.put({"a.zip": zip_bytes({"1.jpg": bytes(9000), "2.jpg": "two"}, zipfile.ZIP_DEFLATED)})
+    files = catalog_of(f"{url}/a.zip").splits["train"].files
+    files.members()[0].lease(0)
+    monkeypatch.setattr(base, "LARGEST_FILE_BYTES", 8000)
+    large, two = files.read_many(range(2))
+    assert ("the limit for one file" in large.reason, two) == (True, b"two")
+
+
 def test_a_bad_member_is_a_bad_file_and_is_never_unpacked_far(tmp_path, monkeypatch):
     bomb = zip_bytes({"1.jpg": bytes(20 << 20)}, zipfile.ZIP_DEFLATED)
     monkeypatch.setattr(base, "LARGEST_FILE_BYTES", 1 << 20)

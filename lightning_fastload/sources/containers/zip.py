@@ -16,6 +16,7 @@ from lightning_fastload.cache.blocks import MOST_BYTES_IN_MEMORY
 from lightning_fastload.core.errors import BadFileError, DataError
 from lightning_fastload.sources.containers.members import Members
 from lightning_fastload.sources.files import Files, Selection
+from lightning_fastload.sources.storage import base
 from lightning_fastload.sources.storage.base import (
     UNKNOWN,
     ChangedError,
@@ -45,6 +46,9 @@ class ZipMembers(Members):
     def read(self, index: int) -> bytes:
         check_file_size(self.path(index), int(self.lengths[index, 0]))
         return super().read(index)
+
+    def read_cached(self, index: int) -> bytes | None:
+        return super().read_cached(index) if self.lengths[index, 0] <= base.LARGEST_FILE_BYTES else None
 
     def unwrap(self, index: int, stored: bytes) -> bytes:
         size, deflated = self.lengths[index].tolist()
