@@ -108,6 +108,7 @@ class NativeSamplerBackend(Backend[GraphTask], Generic[ArrayT]):
 
     def _as_subgraph(self, request: Request, sampled: Neighbourhood[ArrayT], allocate: Allocate) -> PackedBatch:
         relations, sizes = [], HopSizes()
+        node_type: str
         for node_type in self._topology.counts:
             reached = [0, len(request.seeds.get(node_type, ())), *(hop.reached[node_type] for hop in sampled.hops)]
             sizes[node_type] = [after - before for before, after in pairwise(reached)]

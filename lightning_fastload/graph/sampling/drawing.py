@@ -137,7 +137,7 @@ def _draw_uniform(
                 choice = int(_uniform(state) * (last + 1))
                 taken = np.int64((seen >> np.uint64(choice & 63)) & _ONE)
                 if taken & (degree > 64):
-                    taken = 0
+                    taken = np.int64(0)
                     for earlier in range(first, slot):
                         taken |= positions[earlier] == start + choice
                 choice += (last - choice) * taken
