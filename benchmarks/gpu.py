@@ -4,6 +4,7 @@ python benchmarks/gpu.py [--device cuda]
 """
 
 import argparse
+import importlib.util
 import os
 import tempfile
 from functools import partial
@@ -14,7 +15,7 @@ import numpy as np
 import torch
 from harness import endless, interleave, print_figures, steady_rate
 
-from lightning_fastload import Graph, GraphDataModule, ImageDataModule
+from lightning_fastload import ImageDataModule
 from lightning_fastload.models.image_data import write_shapes
 from lightning_fastload.runtime.host.limits import usable_cores
 
@@ -38,6 +39,8 @@ def image_loaders(flags, scratch):
 
 
 def graph_loaders(flags):
+    from lightning_fastload import Graph, GraphDataModule  # They need pandas and pyarrow, which images do not.
+
     generator, nodes = np.random.default_rng(0), flags.nodes
     src, dst = generator.integers(0, nodes, (2, 25 * nodes))
     graph = Graph(src, dst, generator.random((nodes, 100), np.float32), np.arange(nodes) % 47, np.arange(nodes))
@@ -73,7 +76,10 @@ def main():
         os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: flags.workers])
     with tempfile.TemporaryDirectory() as scratch:
         compare(image_loaders(flags, scratch), lambda batch: len(batch[0]), "images per second", flags)
-    compare(graph_loaders(flags), lambda batch: batch.batch_size, "seed nodes per second", flags)
+    if all(map(importlib.util.find_spec, ("pandas", "pyarrow"))):
+        compare(graph_loaders(flags), lambda batch: batch.batch_size, "seed nodes per second", flags)
+    else:
+        print("Graphs are left out: they need pandas and pyarrow.")
 
 
 if __name__ == "__main__":

@@ -20,9 +20,10 @@ from pathlib import Path
 ROOT = Path(__file__).parents[1]
 # By module. Those that are missing are installed into a temporary folder, not into the environment.
 NEEDED = {name: name for name in ("cloudpickle", "psutil", "pytest", "simplejpeg", "xxhash", "zlib_ng")}
-WANTED = {"nvidia.nvimgcodec": "nvidia-nvimgcodec-cu{cuda}[nvjpeg]"}
-# They need only NumPy, of which a second copy would shadow the user's.
-WITHOUT_DEPENDENCIES = ("simplejpeg",)
+FOR_GRAPHS = {"dateutil": "python-dateutil"} | {name: name for name in ("pandas", "pyarrow", "pytz")}
+WANTED = {"nvidia.nvimgcodec": "nvidia-nvimgcodec-cu{cuda}[nvjpeg]"} | FOR_GRAPHS
+# They would bring NumPy, of which a second copy would shadow the user's.
+WITHOUT_DEPENDENCIES = ("simplejpeg", "pandas")
 
 TELLING_TESTS = ["tests/image/test_on_device.py", "tests/vision/kernels/test_triton.py"]
 PYTEST = ["-m", "pytest", "--skip-missing", "-q", "--tb=short", "-rfE", "--disable-warnings", "-p", "no:cacheprovider"]
