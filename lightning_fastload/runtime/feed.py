@@ -26,15 +26,6 @@ class Position(NamedTuple):
     step: int
     limit: float
 
-    @property
-    def stop(self) -> int:
-        return int(min(self.limit, self.plan.steps(self.epoch)))
-
-    def following(self) -> "Position":
-        if self.step + 1 < self.stop:
-            return self._replace(step=self.step + 1)
-        return self._replace(epoch=self.plan.canonical_epoch(self.epoch + 1), step=0)
-
 
 class Delivery(NamedTuple):
     """What is known about the batch that was handed over last."""
@@ -82,21 +73,26 @@ class Feed:
         self.telemetry.worker_pids, self.has_served = self._backend.worker_pids, False
         self.start()
 
-    def take(self, position: Position) -> tuple[Any, Delivery]:
-        """The batch at `position`, ready for use on the caller's stream."""
-        requested, stop = perf_counter(), position.stop
+    def take(self, position: Position, stop: float) -> tuple[Any, Delivery]:
+        """The batch at `position`, ready for use on the caller's stream. Its pass ends before the step `stop`."""
+        requested, (plan, epoch, step, limit) = perf_counter(), position
         expected, self._expected = self._expected, None  # After an exception the stream starts afresh.
         with self._transfer.scope():
             if position != expected:
                 self._abandon()
                 self._stream = self._backend.run(self._plan_from(position))
-            while len(self._sent) < min(1 + self._transfer.lookahead, stop - position.step):
-                self._sent.append(self._send_next())
-        produced, planned, copy, ready = self._sent.popleft().result()
+            if lookahead := self._transfer.lookahead:
+                while len(self._sent) < min(1 + lookahead, stop - step):
+                    self._sent.append(self._transfer.submit(partial(self._send, *self._next_produced())))
+            else:
+                sent = self._send(*self._next_produced())
+        produced, planned, copy, ready = self._sent.popleft().result() if lookahead else sent
         self._transfer.hand_over(produced.payload, ready)
         self.has_served = True
-        if position.step + 1 < stop or self._runs_on(position.plan):
-            self._expected = position.following()
+        if step + 1 < stop:
+            self._expected = Position(plan, epoch, step + 1, limit)
+        elif self._runs_on(plan):
+            self._expected = Position(plan, plan.canonical_epoch(epoch + 1), 0, limit)
         self.skips.record(produced.skipped)
         weight = 0 if planned.filler else produced.samples
         for listener in self.telemetry.listeners:
@@ -120,11 +116,11 @@ class Feed:
                 ordered.append(planned)
                 yield planned
 
-    def _send_next(self) -> Future[_Sent]:
+    def _next_produced(self) -> tuple[Produced, PlannedBatch]:
         produced = next(self._stream, None) if self._stream else None
         if produced is None:
             raise WorkerError(f"Backend {self.telemetry.backend!r} stopped before the end of the plan.")
-        return self._transfer.submit(partial(self._send, produced, self._ordered.popleft()))
+        return produced, self._ordered.popleft()
 
     def _send(self, produced: Produced, planned: PlannedBatch) -> _Sent:
         start = perf_counter()

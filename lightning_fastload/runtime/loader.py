@@ -143,11 +143,12 @@ class Loader:
 
     def _take(self, epoch: int, step: int, limit: float) -> Any:
         feed, position = self._feed(), Position(self.plan, self.plan.canonical_epoch(epoch), step, limit)
-        batch, self.latest = feed.take(position)
+        stop = min(limit, steps := self.plan.steps(epoch))
+        batch, self.latest = feed.take(position, stop)
         self._step = step + 1
         # Lightning never asks for the batch after the last, so a pass ends here and not after the loop.
-        if self._step == position.stop:
+        if self._step == stop:
             feed.skips.report()
-        if self._step == self.plan.steps(epoch) and not self._epoch_is_set:
+        if self._step == steps and not self._epoch_is_set:
             self._epoch, self._step, self._passes.next_epoch = epoch + 1, 0, epoch + 1
         return batch

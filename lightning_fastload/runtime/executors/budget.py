@@ -7,6 +7,8 @@ from itertools import count
 _claims: "weakref.WeakSet[Claim]" = weakref.WeakSet()
 _lock = threading.RLock()
 _clock = count()
+_stated: dict[int, int] = {}
+"""The bytes that each claim wanted when it was last used. While they all fit, a batch costs no more than their sum."""
 
 
 class Claim:
@@ -16,6 +18,7 @@ class Claim:
         self.batch_bytes = 0
         """Of its largest batch so far."""
         self._last_used = -1 << 62
+        weakref.finalize(self, _stated.pop, id(self), None)
         with _lock:
             _claims.add(self)
 
@@ -29,14 +32,23 @@ class Claim:
     def withdraw(self) -> None:
         with _lock:
             _claims.discard(self)
+            _stated.pop(id(self), None)
+
+    def state_need(self) -> int:
+        """Returns the buffers that it wants."""
+        _stated[id(self)] = (buffers := self.wanted_buffers()) * self.batch_bytes
+        return buffers
 
     def allowed_buffers(self, budget: int) -> int:
         """To be asked before each batch. The others have made room when it returns."""
+        now = self._last_used = next(_clock)
+        wanted = self.state_need()
+        if sum(_stated.values()) <= budget:
+            return wanted
         with _lock:
-            now = self._last_used = next(_clock)
             wants = {claim: claim.batch_bytes * claim.wanted_buffers() for claim in _claims}
         if sum(wants.values()) <= budget or not wants.get(self):
-            return self.wanted_buffers()
+            return wanted
         # Loaders that are read in turn all count as in use.
         busy = sorted((claim for claim in wants if now - claim._last_used <= 2 * len(wants)), key=wants.__getitem__)
         idle = sorted(wants.keys() - busy, key=lambda claim: -claim._last_used)

@@ -76,6 +76,7 @@ class Stage(Claim):
         self._sample_bytes = sample_bytes
         self._runs: list[_Run] = []
         self._buffers = 0
+        self._noted_bytes = 0
         self._warned = False
         self._in_use = threading.Lock()
         executor.start(producer)
@@ -128,7 +129,10 @@ class Stage(Claim):
             value, span, nbytes = self._executor.result(run.pending[0][1])
             planned, _ = run.pending.popleft()
             run.last_step = planned.step
-            self._note_size(nbytes + (payload_bytes(planned.earlier) if isinstance(planned, Continued) else 0))
+            if isinstance(planned, Continued):
+                nbytes += payload_bytes(planned.earlier)
+            if nbytes >= self._noted_bytes:
+                self._note_size(nbytes)
             self._keep_to_budget()
             self._top_up(run)
         return Result(planned, value, [*planned.spans, span] if isinstance(planned, Continued) else [span])
@@ -147,7 +151,9 @@ class Stage(Claim):
 
     def _keep_to_budget(self) -> None:
         if self._executor.capacity:
-            self._keep_to(self.allowed_buffers(self._executor.settings.buffer_bytes))
+            buffers = self.allowed_buffers(self._executor.settings.buffer_bytes)
+            if buffers != self._buffers:
+                self._keep_to(buffers)
 
     def _keep_to(self, buffers: int) -> None:
         shrinks, self._buffers = buffers < self._buffers, buffers
@@ -172,6 +178,8 @@ class Stage(Claim):
 
     def _note_size(self, nbytes: int) -> None:
         self.batch_bytes, budget = max(self.batch_bytes, nbytes, 1), self._executor.settings.buffer_bytes
+        self._noted_bytes = nbytes + 1
+        self.state_need()
         if BATCHES_IN_HAND * self.batch_bytes > budget and not self._warned:
             self._warned = True
             warnings.warn(

@@ -90,9 +90,10 @@ class Crew:
         return [pid for seat in self._seats if seat.process and (pid := seat.process.pid)]
 
     def least_busy(self) -> int:
-        in_turn = self._seats[self._next_worker : self._size] + self._seats[: self._next_worker]
-        worker = min(in_turn, key=lambda seat: len(seat.queue)).number
-        self._next_worker = (worker + 1) % len(self)
+        seats, worker = self._seats, self._next_worker
+        if seats[worker].queue:
+            worker = min(seats[worker : self._size] + seats[:worker], key=lambda seat: len(seat.queue)).number
+        self._next_worker = (worker + 1) % self._size
         return worker
 
     def send(self, ticket: Ticket) -> None:
@@ -126,6 +127,8 @@ class Crew:
 
     def wait(self, ticket: Ticket) -> None:
         self.require_open()
+        if ticket.reply_bytes is not None:
+            return
         seat, watchdog, tick = self._seats[ticket.slot.worker], Watchdog(self._timeout), time.monotonic() + TICK_S
         while ticket.reply_bytes is None:
             self._receive_any()

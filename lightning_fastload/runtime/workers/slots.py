@@ -92,6 +92,7 @@ class Slots:
         else:
             slot = Slot(self._vacant.pop() if self._vacant else self._arena.reserve(protocol.SLOT_BYTES), worker)
         self._working += 1
+        self._trim()
         return slot
 
     def give_back(self, slot: Slot) -> None:
@@ -115,8 +116,7 @@ class Slots:
         """Give back the pages of free slots, while there are more than this many in all."""
         self._most = slots
         self._collect()
-        while self._free and self._counted() > slots:
-            self._vacate(self._free.pop(0))
+        self._trim()
 
     def is_empty(self) -> bool:
         return not (self._working or self._free or self._leased or self._inherited)
@@ -134,6 +134,10 @@ class Slots:
     def _counted(self) -> int:
         """Batches that the user keeps beyond those in hand are the user's own memory."""
         return self._working + len(self._free) + min(len(self._leased), BATCHES_IN_HAND)
+
+    def _trim(self) -> None:
+        while self._free and self._counted() > self._most:
+            self._vacate(self._free.pop(0))
 
     def _collect(self) -> None:
         while self._unused:

@@ -53,6 +53,7 @@ class VisionBackend(Backend[TaskT]):
     def __init__(self, task: TaskT, settings: Settings) -> None:
         super().__init__(task, settings)
         self._warned: set[str] = set()
+        self._all_steps = list(map(len, task.views))
         self.finishers = [Finisher(steps, task.num_classes, settings.device, task.frames) for steps in task.views]
 
     @classmethod
@@ -92,7 +93,7 @@ class VisionBackend(Backend[TaskT]):
         info.targets = None  # They travel in the payload, where the transfer finds them.
         columns = {name: torch.tensor(rows, dtype=torch.int64) for name, rows in info.columns.items()}
         payload = Payload(views, targets, torch.from_numpy(ids), columns, info)
-        finishing = "augment" if info.done != list(map(len, self.task.views)) else None
+        finishing = "augment" if info.done != self._all_steps else None
         return Produced(payload, len(ids), list(spans), info.skipped, finishing)
 
     def finishing(self, upload: Upload, info: BatchInfo) -> list[Call]:
@@ -109,10 +110,11 @@ class VisionBackend(Backend[TaskT]):
         if info.warning is not None and (topic := info.warning.partition(":")[0]) not in self._warned:
             self._warned.add(topic)
             warnings.warn(info.warning, FastloadWarning, stacklevel=2)
-        upload = Upload(self.settings.device)
-        finishes = self.finishing(upload, info)
-        upload.send()
-        views = [finish(pixels) for finish, pixels in zip(finishes, views, strict=True)]
+        if info.done != self._all_steps:
+            upload = Upload(self.settings.device)
+            finishes = self.finishing(upload, info)
+            upload.send()
+            views = [finish(pixels) for finish, pixels in zip(finishes, views, strict=True)]
         targets = self.finishers[0].targets(targets, info.draws[0])  # Only a single view may change them.
         batch = self.make_batch(Payload(views, targets, ids, columns, info))
         batch.paths, batch.fields = info.paths, info.fields
