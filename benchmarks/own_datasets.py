@@ -69,7 +69,7 @@ def cases(folder, workers):
     if folder:
         steps = v2.RandomResizedCrop(224), v2.RandomHorizontalFlip(), v2.ToImage(), v2.ToDtype(torch.float32, True)
         yield "ImageFolder", ConcatDataset([ImageFolder(folder, v2.Compose(steps))] * 100), None, 32, workers
-    for batch_size, count in ((64, workers), (1024, workers), (64, 0), (1024, 0)):
+    for batch_size, count in ((64, workers), (1024, workers), (64, 0)):
         yield "TensorDataset", TensorDataset(features, labels), None, batch_size, count
         yield "rows of tensors", Rows(features, labels), None, batch_size, count
         yield "rows of arrays", Rows(features.numpy(), labels.numpy()), None, batch_size, count
