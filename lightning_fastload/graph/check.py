@@ -28,9 +28,8 @@ def check_graph(path: str, options: Mapping[str, Any]) -> CheckResult:
         raise ConfigError(f"GraphDataModule does not take these options: {error}") from error
     raw = recognise(Path(path).expanduser(), read_options)[0]()
     contents = {read_options.task: prepare(raw, read_options)}
-    if not options.keys() & {"task", "split"} and given_splits(
-        None, {kind: each.columns for kind, each in raw.edges.items()}
-    ):
+    edge_columns = {kind: each.columns for kind, each in raw.edges.items()}
+    if not options.keys() & {"task", "split"} and given_splits(None, edge_columns):
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # They have been given, or stand in the tables.
             contents["link"] = prepare(raw, replace(read_options, task="link", features=(), features_by_type=()))

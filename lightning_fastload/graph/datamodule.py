@@ -157,10 +157,10 @@ class GraphDataModule(BaseDataModule):
             raise ConfigError(f"fanouts={fanouts} and eval_fanouts={eval_fanouts} must have one entry per layer each.")
         check_split(split, timed=bool(time_attr))
         by_type = features if isinstance(features, Mapping) else {}
-        feature_names, label_names = (
-            check_names("features", FEATURES if by_type else features),
-            check_names("labels", labels),
-        )
+        feature_names = check_names("features", FEATURES if by_type else features)
+        label_names = check_names("labels", labels)
+        if sample_weights is not None and not isinstance(sample_weights, str):
+            sample_weights = as_array(sample_weights)
         loaded = {FEATURES, LABELS, *(names[0] for names in (feature_names, label_names) if len(names) == 1)}
         prefetched = names_used_by(dgl_sampler, "prefetch_node_feats", "prefetch_labels")
         self._read_options = ReadOptions(
@@ -182,9 +182,7 @@ class GraphDataModule(BaseDataModule):
             link_labels=check_names("link_labels", link_labels),
             time_attr=check_names("time_attr", time_attr),
             input_time=check_name("input_time", input_time),
-            sample_weights=sample_weights
-            if sample_weights is None or isinstance(sample_weights, str)
-            else as_array(sample_weights),
+            sample_weights=sample_weights,
             with_edge_attr=edge_data is not None,
         )
         self._structure = Structure(

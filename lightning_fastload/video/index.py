@@ -59,9 +59,9 @@ def probe_split(videos: Files, settings: Settings, timed: bool = False) -> Probe
     timelines = Timelines.of([record.timeline for record in records])
     clocks = Timelines.of([record.clock for record in records]) if timed else None
     unreadable = {video: reasons[file] for video, file in enumerate(file_of.tolist()) if file in reasons}
-    for file in (file for file, record in enumerate(records) if timed and _is_folder(record)):
+    if folders := [file for file, record in enumerate(records) if timed and _is_folder(record)]:
         raise ConfigError(
-            f"{files.path(file)} is a folder of frames, which have no times for fps, start_column or end_column. "
+            f"{files.path(folders[0])} is a folder of frames, which have no times for fps, start_column or end_column. "
             'Use stride or sampling="segments".'
         )
     if listed is not None and listed.times is not None:

@@ -155,6 +155,20 @@ def test_features_beside_ids_that_are_out_of_order_warn(tmp_path):
         data_of(tmp_path).setup("predict")
 
 
+@pytest.mark.parametrize(
+    ("options", "reason"),
+    [
+        ({}, "is given"),
+        ({"task": "link", "split": {"train": [0]}}, "is given"),
+        ({"task": "link", "split": [0.5, 0.5], "time_attr": "day"}, "goes by time"),
+    ],
+)
+def test_a_split_seed_that_decides_nothing_warns(options, reason):
+    graph = Graph([0, 1], [1, 2], train=[0], edge_data={"day": [1, 2]})
+    with pytest.warns(FastloadWarning, match=f"split_seed has no effect, since the split {reason}"):
+        data_of(graph, split_seed=3, **options).metadata()
+
+
 def test_labels_that_differ_in_case_warn(tmp_path):
     (tmp_path / "edges.csv").write_text(EDGES)
     (tmp_path / "nodes.csv").write_text("id,label\n0,cat\n1,dog\n2,Cat\n")

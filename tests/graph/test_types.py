@@ -195,6 +195,18 @@ def test_bad_options(options, message):
         data_of(shop(), **options).setup("fit")
 
 
+def test_a_named_column_must_be_in_some_table(tmp_path):
+    assert data_of(write_tables(tmp_path, shop()), src_column="src").heterogeneous
+    with pytest.raises(FastloadError, match="src_column='scr' names a column that no table"):
+        data_of(tmp_path, src_column="scr").setup("fit")
+
+
+def test_self_loops_between_two_types_get_a_warning():
+    edges = pd.DataFrame({"user": [0, 1], "item": [1, 0]})
+    with pytest.warns(FastloadWarning, match="self_loops has no effect"):
+        data_of(edges, node_types=("user", "item"), self_loops="add").metadata()
+
+
 def test_bad_types_in_the_source(tmp_path):
     graph = shop()
     graph[BUYS].edge_index[1, 7] = 12

@@ -70,9 +70,8 @@ class TableColumns(Columns):
             first = str(column.cells.iloc[0])
             if NUMERAL.fullmatch(first) and first.count(".") < 2:  # Then the fault lies with a later cell.
                 raise
-        return parse_dates(
-            column.with_written_lists().cells if column.lists().any() else column.cells, column.where
-        ), True
+        cells = column.with_written_lists().cells if column.lists().any() else column.cells
+        return parse_dates(cells, column.where), True
 
     def describe(self, name: str) -> str:
         return super().describe(name) if name in self.tables else f"{self._table.path}, column {name!r}"

@@ -90,11 +90,9 @@ def _find(columns: Columns, names: Sequence[str], what: str) -> tuple[str, str] 
 
 def _belongs_to_the_other(raw: RawGraph, name: str, what: str) -> bool:
     """In a PyG `Data` with as many edges as nodes, the name decides, as it does in PyG."""
-    tables = (
-        next(iter(raw.nodes.values())).columns.tables.get(name),
-        next(iter(raw.edges.values())).columns.tables.get(name),
-    )
-    return tables[0] is not None and tables[0] is tables[1] and ("edge" in name) != (what == "edge")
+    of_nodes = next(iter(raw.nodes.values())).columns.tables.get(name)
+    of_edges = next(iter(raw.edges.values())).columns.tables.get(name)
+    return of_nodes is not None and of_nodes is of_edges and ("edge" in name) != (what == "edge")
 
 
 def _check_timeless(raw: RawGraph, times: Times) -> None:

@@ -56,10 +56,8 @@ def read_two_types(folder: Path | None, edges: Path | pd.DataFrame, read_options
             f"{source}.csv and {source}.npy."
         )
     graph = _read(folder, {(source, RELATION, target): edges}, read_options, named_may_lack=False)
-    graph.undirected, graph.column_options = (
-        True,
-        ("src_column", "dst_column", "node_types", *["id_column"] * bool(folder)),
-    )
+    graph.undirected = True
+    graph.column_options = ("src_column", "dst_column", "node_types", *(["id_column"] if folder else []))
     return graph
 
 
@@ -94,6 +92,9 @@ def _read(
     for kind, source in sources.items():
         text = any(each is None or has_text_ids(each) for each in (listed[kind[0]], listed[kind[2]]))
         tables[kind] = read_edges(source, read_options, text, kind[::2], named_may_lack)
+    for option, name in (("src_column", read_options.src_column), ("dst_column", read_options.dst_column)):
+        if name and not any(table.find(name) for table, _ in tables.values()):
+            raise DataError(f"{option}={name!r} names a column that no table of edges in {folder} has.")
     ends = {
         kind: list(zip(kind[::2], (table[name] for name in names), strict=True))
         for kind, (table, names) in tables.items()

@@ -57,10 +57,8 @@ class Builder:
             threads=self.threads,
             also=also,
         )
-        times, of_sources = (
-            None if edges.times is None else _in_order(edges, edges.times, ids),
-            self.content.nodes[kind[0]].times,
-        )
+        times = None if edges.times is None else _in_order(edges, edges.times, ids)
+        of_sources = self.content.nodes[kind[0]].times
         if of_sources is not None:
             times = of_sources[sources] if times is None else np.maximum(times, of_sources[sources])
         if times is not None:

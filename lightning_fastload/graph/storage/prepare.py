@@ -15,7 +15,7 @@ from lightning_fastload.graph.readers.ids import check_range
 from lightning_fastload.graph.readers.labels import number_classes, read_labels
 from lightning_fastload.graph.readers.raw import RawEdges, RawGraph, RawNodes
 from lightning_fastload.graph.readers.times import Times, read_times
-from lightning_fastload.graph.splits.given import Members
+from lightning_fastload.graph.splits.given import Members, is_dealt
 from lightning_fastload.graph.splits.holdout import remaining_edges
 from lightning_fastload.graph.splits.links import LinkSplit
 from lightning_fastload.graph.splits.nodes import split_nodes
@@ -39,13 +39,8 @@ def prepare(raw: RawGraph, read_options: ReadOptions) -> Content:
         _require(FEATURES, f"features={_shown(read_options.features)}", nodes, raw.nodes, "node")
     for kind, names in read_options.features_by_type:
         if names:
-            _require(
-                FEATURES,
-                f"the features {_shown(names)} of {kind!r}",
-                {kind: nodes[kind]},
-                {kind: raw.nodes[kind]},
-                "node",
-            )
+            shown = f"the features {_shown(names)} of {kind!r}"
+            _require(FEATURES, shown, {kind: nodes[kind]}, {kind: raw.nodes[kind]}, "node")
     if read_options.labels not in ((), (LABELS,)):
         _require(LABELS, f"labels={_shown(read_options.labels)}", nodes, raw.nodes, "node")
     for name in read_options.node_data:
@@ -84,6 +79,7 @@ def _with_nodes(content: Content, raw: RawGraph, times: Times, read_options: Rea
     labelled = [each.data for each in content.nodes.values() if LABELS in each.data]
     class_names = number_classes(labelled, read_options.class_names)
     members, details = split_nodes(raw, content.nodes, times, read_options)
+    _mention_idle_seed(read_options, is_ours=is_dealt(read_options.split))
 
     def table_of(kind: str, read: Callable[..., Any]) -> np.ndarray | None:
         table = read(raw.nodes[kind].columns, raw.nodes[kind].count)
@@ -100,6 +96,7 @@ def _with_nodes(content: Content, raw: RawGraph, times: Times, read_options: Rea
 def _with_links(content: Content, raw: RawGraph, times: Times, read_options: ReadOptions) -> Content:
     links = LinkSplit(raw, times, read_options)
     members, details = links.members, links.details()
+    _mention_idle_seed(read_options, is_ours=not links.is_listed)
     class_names = _number_link_classes(details, read_options.class_names)
 
     def table_of(kind: Any, read: Callable[..., Any]) -> np.ndarray | None:
@@ -180,6 +177,13 @@ def _with_times(data: Mapping[str, np.ndarray | None], kind: Any, times: Times) 
     """The tables that there are. Batches also carry the times."""
     timed = {times.names[kind]: times.tables[kind]} if kind in times.tables else {}
     return timed | {name: table for name, table in data.items() if table is not None}
+
+
+def _mention_idle_seed(read_options: ReadOptions, is_ours: bool) -> None:
+    """`is_ours` says that we have dealt the split, and neither the user nor the source has."""
+    if read_options.split_seed and (read_options.time_attr or not is_ours):
+        reason = "goes by time" if is_ours else "is given. Fractions such as split=[0.8, 0.1, 0.1] make a random one"
+        warnings.warn(f"split_seed has no effect, since the split {reason}.", FastloadWarning, stacklevel=2)
 
 
 def _mention_unused(raw: RawGraph, content: Content, read_options: ReadOptions) -> None:

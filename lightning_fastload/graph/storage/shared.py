@@ -1,6 +1,7 @@
 """One graph with its sampling format, shared by all splits and, when it is large, by all ranks of a machine."""
 
 import os
+import warnings
 import weakref
 from collections.abc import Callable, Hashable
 from functools import cached_property, partial
@@ -10,7 +11,7 @@ from typing import Any, TypeVar
 import numpy as np
 import pandas as pd
 
-from lightning_fastload.core.errors import ConfigError
+from lightning_fastload.core.errors import ConfigError, FastloadWarning
 from lightning_fastload.core.orders import Weighted
 from lightning_fastload.graph.options import ReadOptions, Structure
 from lightning_fastload.graph.readers.objects import read_object
@@ -50,12 +51,12 @@ class GraphStore:
             path = Path(os.path.abspath(os.path.expanduser(source)))
             self.content, self.ids_from_edges = self._read(path), lists_only_edges(path, read_options)
         else:
-            raw = (
-                read_table_of_edges(None, source, read_options)
-                if isinstance(source, pd.DataFrame)
-                else read_object(source)
-            )
+            is_table = isinstance(source, pd.DataFrame)
+            raw = read_table_of_edges(None, source, read_options) if is_table else read_object(source)
             self.content, self.ids_from_edges = prepare(raw, read_options), raw.ids_from_edges
+        if structure.self_loops != "keep" and all(kind[0] != kind[2] for kind in self.content.edges):
+            message = "self_loops has no effect, since every edge of the graph joins two different types of node."
+            warnings.warn(message, FastloadWarning, stacklevel=2)
         nodes, edges = self.content.nodes.values(), self.content.edges.values()
         of_edges = (array for each in edges for array in (each.src, each.dst, *each.data.values()))
         self.files = MappedFiles([*of_edges, *(table for each in nodes for table in each.data.values())])
@@ -139,7 +140,6 @@ class GraphStore:
 
     def _build(self, for_dgl: bool, threads: int) -> dict[EdgeType, Adjacency]:
         keeps_ids = for_dgl or ID in self.read_options.edge_data
+        builder = Builder(self.content, self._structure, np.int64 if for_dgl else np.int32, keeps_ids, threads)
         with self.files.unchanged():
-            return Builder(
-                self.content, self._structure, np.int64 if for_dgl else np.int32, keeps_ids, threads
-            ).adjacencies()
+            return builder.adjacencies()

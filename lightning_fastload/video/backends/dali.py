@@ -51,7 +51,7 @@ class DaliCpuBackend(VideoBackend):
     def __init__(self, task: VideoTask, settings: Settings) -> None:
         super().__init__(task, settings)
         task.refuse_foreign_steps(self.name, "backend 'cpu'")
-        for steps in (steps for steps in task.views if steps.head > 1):
+        if steps := next((steps for steps in task.views if steps.head > 1), None):
             raise ConfigError(
                 f"Backend {self.name!r} cannot run {steps.steps[1].parts[0].name} while clips still differ in size. "
                 "Crop and resize first, or use backend 'cpu'."

@@ -62,10 +62,8 @@ class ClipPacker:
                 cuts = [Cut(_as_file(footage.images[frame]), []) for frame in clips.ravel().tolist()]
             else:
                 cuts = [cut_clip(*footage, frames) for frames in clips]
-            matrix, size = (
-                footage.traits.colour_matrix,
-                3 * math.prod(footage.traits.stored_size) * clips.size // len(cuts),
-            )
+            matrix = footage.traits.colour_matrix
+            size = 3 * math.prod(footage.traits.stored_size) * clips.size // len(cuts)
             excerpts[row] = [_Piece(cut, geometries, matrix, size) for cut in cuts], len(clips), shown
 
         read_clips(self._task, rows, render, self._rejected)

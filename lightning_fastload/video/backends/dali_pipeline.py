@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from lightning_fastload.image.decoding.dali import decode_whole
 from lightning_fastload.video.backends.dali_decoder import colour_correction, video_decoder
 from lightning_fastload.video.backends.dali_packer import PackedClips
 from lightning_fastload.vision.backends.dali import PIPELINE_OPTIONS, View, fed, inputs_of, window
@@ -39,14 +40,11 @@ def define_pipeline(dali: Any, views: Sequence[Steps], *, gpu: bool, **options: 
 def define_stills_pipeline(dali: Any, views: Sequence[Steps], *, gpu: bool, **options: Any) -> Any:
     """An output per view, of uint8 (N * T, H, W, 3)."""
     fn = dali.fn
-    # Older decoders lack the argument, and never turn an image.
-    turns = "adjust_orientation" in dali.backend.GetSchema("decoders__Image").GetArgumentNames()
-    decoding = {"device": "mixed" if gpu else "cpu"} | ({"adjust_orientation": False} if turns else {})
 
     @dali.pipeline_def(**PIPELINE_OPTIONS, **options)
     def pipeline() -> Any:
         files = fn.external_source(name="files", no_copy=True)
-        frames = fn.slice(fn.decoders.image(files, jpeg_fancy_upsampling=True, **decoding), **window(dali))
+        frames = fn.slice(decode_whole(dali, files, gpu), **window(dali))
         return tuple([view.placed(view.resized(frames), "HWC") for view in View.all(dali, views)])
 
     return pipeline()

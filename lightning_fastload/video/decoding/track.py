@@ -125,9 +125,8 @@ class Track:
         """As far as the header tells."""
         width, height = self.decoder.width, self.decoder.height
         try:
-            self.check_length(
-                self.stream.frames if self.format == "mov" else 0
-            )  # Other containers' counts are guesses.
+            if self.format == "mov":  # Other containers' counts are guesses.
+                self.check_length(self.stream.frames)
             if width * height > MOST_FRAME_PIXELS:
                 raise BadFileError(
                     self.path, f"it has {width:,} x {height:,} pixels, and the limit is {MOST_FRAME_PIXELS:,}"
