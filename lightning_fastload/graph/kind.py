@@ -29,9 +29,9 @@ def _recognise(source: str) -> dict[str, Any] | None:
 
 def _holds_graph(path: Path) -> bool:
     from lightning_fastload.graph.options import ReadOptions
-    from lightning_fastload.graph.readers.folder import EDGE_FILES, TABLE_SUFFIXES
+    from lightning_fastload.graph.readers.formats.folder import EDGE_FILES, TABLE_SUFFIXES
+    from lightning_fastload.graph.readers.formats.typed_folder import SUBFOLDERS, read_typed_folder
     from lightning_fastload.graph.readers.paths import recognise
-    from lightning_fastload.graph.readers.typed_folder import SUBFOLDERS, read_typed_folder
     from lightning_fastload.tables.text import table_suffix
 
     try:

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from lightning_fastload import FastloadError
-from lightning_fastload.graph.readers import feature_files
+from lightning_fastload.graph.readers.formats import feature_files
 from lightning_fastload.graph.storage.mapped_files import MappedFiles
 from lightning_fastload.models.graph import GraphSage
 from tests.graph.forms import GRAPH, write_folder

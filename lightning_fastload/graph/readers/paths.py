@@ -8,7 +8,7 @@ import pandas as pd
 
 from lightning_fastload.core.errors import DataError
 from lightning_fastload.graph.options import ReadOptions
-from lightning_fastload.graph.readers import dgl_files, folder, ogb, typed_folder
+from lightning_fastload.graph.readers.formats import dgl_files, folder, ogb, typed_folder
 from lightning_fastload.graph.readers.raw import RawGraph
 from lightning_fastload.tables.text import table_suffix
 

@@ -8,9 +8,9 @@ import yaml
 
 from lightning_fastload.core.errors import DataError
 from lightning_fastload.graph.dgl_import import import_dgl
+from lightning_fastload.graph.readers.formats.objects import read_dgl
 from lightning_fastload.graph.readers.frames import TableColumns, end_rows, id_cells, refuse_totals
 from lightning_fastload.graph.readers.ids import index_of
-from lightning_fastload.graph.readers.objects import read_dgl
 from lightning_fastload.graph.readers.raw import RawEdges, RawGraph, RawNodes
 from lightning_fastload.sources.table_file import read_table
 from lightning_fastload.tables.table import Table

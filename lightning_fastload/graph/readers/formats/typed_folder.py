@@ -9,8 +9,14 @@ import pandas as pd
 
 from lightning_fastload.core.errors import DataError, FastloadWarning
 from lightning_fastload.graph.options import ReadOptions
-from lightning_fastload.graph.readers.feature_files import load_array
-from lightning_fastload.graph.readers.folder import TABLE_SUFFIXES, find_file, node_files, read_edges, read_nodes
+from lightning_fastload.graph.readers.formats.feature_files import load_array
+from lightning_fastload.graph.readers.formats.folder import (
+    TABLE_SUFFIXES,
+    find_file,
+    node_files,
+    read_edges,
+    read_nodes,
+)
 from lightning_fastload.graph.readers.frames import TableColumns, end_rows, has_text_ids, id_cells
 from lightning_fastload.graph.readers.ids import ids_in, index_of
 from lightning_fastload.graph.readers.raw import Columns, RawEdges, RawGraph, RawNodes

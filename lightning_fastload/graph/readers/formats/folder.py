@@ -10,12 +10,12 @@ import pandas as pd
 from lightning_fastload.core.errors import DataError, FastloadWarning
 from lightning_fastload.graph.options import ReadOptions
 from lightning_fastload.graph.readers.columns import FEATURE_NAMES
-from lightning_fastload.graph.readers.feature_files import load_array, read_feature_lists
+from lightning_fastload.graph.readers.formats.feature_files import load_array, read_feature_lists
+from lightning_fastload.graph.readers.formats.id_spaces import ask_about_id_spaces
+from lightning_fastload.graph.readers.formats.objects import numbered_or_named
 from lightning_fastload.graph.readers.frames import TableColumns, end_rows, has_text_ids, id_cells, refuse_totals
-from lightning_fastload.graph.readers.id_spaces import ask_about_id_spaces
 from lightning_fastload.graph.readers.ids import index_of
 from lightning_fastload.graph.readers.labels import LABEL_NAMES
-from lightning_fastload.graph.readers.objects import numbered_or_named
 from lightning_fastload.graph.readers.raw import Columns, RawEdges, RawGraph, RawNodes
 from lightning_fastload.graph.structure.content import EDGES, FEATURES, LABELS, NODES
 from lightning_fastload.sources.table_file import read_table
