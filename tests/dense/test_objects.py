@@ -165,6 +165,13 @@ def test_a_split_without_objects_adds_no_classes(tmp_path):
     assert detection(tmp_path).classes[1:] == NAMES
 
 
+def test_whole_numbers_may_have_a_point_and_a_nameless_category_goes_by_its_id(tmp_path):
+    document = json.loads(json.dumps(coco_of()), parse_int=float)
+    assert_has_the_objects(detection(write_coco(tmp_path / "floats", document)))
+    document["categories"][0]["name"] = None
+    assert detection(write_coco(tmp_path / "nameless", document)).classes[1:] == ["cat", "dog", "90"]
+
+
 def test_a_coco_file_of_no_split_is_mentioned(tmp_path, caplog):
     put(write_coco(tmp_path) / "annotations" / "all.json", json.dumps(coco_of()))
     with caplog.at_level(logging.INFO, "lightning_fastload"):

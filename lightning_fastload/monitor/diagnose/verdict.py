@@ -11,7 +11,7 @@ MOST = 0.5
 @dataclass(frozen=True)
 class Finding:
     code: str
-    """One of the names that docs/metrics.md lists."""
+    """One of the names that docs/verdicts.md lists."""
     summary: str
     evidence: str
     advice: str

@@ -26,6 +26,7 @@ from lightning_fastload.tables.text import as_utf8, check_table_size, decompress
 JSON = (".json", ".json.gz")
 
 _OTHER_TASKS = ("captions_", "person_keypoints_", "stuff_", "panoptic_", "image_info_")
+_IDS = ("id", "image_id", "category_id")
 _OWN_KEY = re.compile(rb'"(images|annotations|categories|licenses)"\s*:\s*\[')
 _MOST_CANDIDATES, _SNIFFED_BYTES, _PROBES = 64, 1 << 16, 8
 
@@ -102,6 +103,9 @@ def _index(text: str, path: str, with_shapes: bool) -> Entry:
 
     def take(value: dict[str, Any]) -> Any:
         """Each annotation is packed as soon as it is parsed, so that its numbers are never all Python objects."""
+        for key in _IDS:
+            if type(number := value.get(key)) is float and number.is_integer():  # As pandas writes them.
+                value[key] = int(number)
         if "image_id" not in value or not ("category_id" in value or "bbox" in value):
             return value
         _add(objects, value, with_shapes)
@@ -129,7 +133,7 @@ def _index(text: str, path: str, with_shapes: bool) -> Entry:
                 raise ValueError("it has no file_name")
         except ValueError as error:
             objects.faults.append((row, None, str(error)))
-    entry = objects.indexed(sizes, categories=[(each["id"], str(each.get("name", each["id"]))) for each in categories])
+    entry = objects.indexed(sizes, categories=[(each["id"], str(each.get("name") or each["id"])) for each in categories])
     names = StringTable.of([*map(_file_name, images), *[_file_name(images[0])] * (len(rows) - len(images))])
     are_numbers = all(re.fullmatch("-?[0-9]{1,18}", each) for each in rows)
     image_ids = np.array(list(map(int, rows)) if are_numbers else range(len(rows)), np.int64)
