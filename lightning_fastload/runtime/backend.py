@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Iterator, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Generic, TypeVar
 
@@ -54,6 +55,8 @@ class Backend(ABC, Generic[TaskT]):
         self.settings = settings
         self.workers = settings.workers
         """How many producers run beside the training thread."""
+        self.after_stages = ExitStack()
+        """What `close` undoes once the stages have stopped."""
         self.__stages: list[Stage] = []
 
     def stage(self, producer: Producer, executor: Executor, sample_bytes: int = 0) -> Stage:
@@ -90,3 +93,4 @@ class Backend(ABC, Generic[TaskT]):
         """Stop every thread and process that the backend itself started."""
         while self.__stages:
             self.__stages.pop().close()
+        self.after_stages.close()

@@ -41,3 +41,17 @@ def test_an_old_dali_is_refused_but_a_vendors_build_is_not_to_be_replaced():
     with pytest.raises(FastloadError, match="vendor") as refusal:
         check_dali_version("dali-gpu", "1.44.0+ppu202412182301.ce")
     assert "pip" not in str(refusal.value)
+
+
+@pytest.mark.dali
+def test_teardown_ends_the_pipeline(photos):
+    def running():
+        return {each for each in import_dali("dali-cpu").Pipeline._pipes if each() and each()._pipe}
+
+    before, data = running(), ImageDataModule(photos, backend="dali-cpu", recipe=ImageRecipe(16), num_workers=0)
+    images, _ = next(iter(data.train_dataloader()))
+    kept = images.clone()
+    assert running() - before
+    data.teardown()
+    assert running() <= before
+    assert torch.equal(images, kept)

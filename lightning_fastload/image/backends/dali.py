@@ -112,6 +112,7 @@ class DaliCpuBackend(ImageBackend):
         define = partial(define_pipeline, dali, views, normalises, own_steps, seed=self.task.dali_seed)
         ragged = [view for view, steps in enumerate(views) if steps.ragged]
         runner = DaliRunner(self.name, define, self.settings, self.needs_gpu, ragged)
+        self.after_stages.callback(runner.close)
 
         def decode(packed: Packed, batch_size: int) -> list[Any]:
             outputs, info = runner.run(inputs_of(dali, packed, views), packed.parts(), batch_size), packed.info

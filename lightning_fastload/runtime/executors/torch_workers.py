@@ -1,8 +1,10 @@
 """Running a producer in the workers of a plain `torch.utils.data.DataLoader`, for the reference backends."""
 
+import gc
 import os
 import shutil
 from collections import deque
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import cycle
@@ -139,6 +141,7 @@ class _TorchWorkers(Executor):
     def _start_workers(self) -> None:
         settings, workers = self.settings, self.settings.workers
         self._status = torch.zeros(workers, 2, dtype=torch.int64, device="cpu").share_memory_()
+        collects = gc.isenabled()
         self._submitted, self._turns = _Submitted(), cycle(range(workers))
         loader = DataLoader(
             _Batches(self._producer, self._status, settings),
@@ -149,11 +152,16 @@ class _TorchWorkers(Executor):
             prefetch_factor=2 * MOST_JOBS_PER_WORKER,
             persistent_workers=True,
             pin_memory=settings.pin_memory,
-            worker_init_fn=partial(pin_worker, settings.worker_cpus, workers=workers),
+            worker_init_fn=partial(_begin_worker, settings.worker_cpus, workers, collects),
             timeout=TICK_S,
             generator=torch.Generator(),  # Otherwise it would draw from the generator that the model uses.
         )
-        self._iterator = iter(loader)
+        gc.disable()
+        try:
+            self._iterator = iter(loader)
+        finally:
+            if collects:
+                gc.enable()
 
     def _answer_oldest(self) -> None:
         ticket, watchdog = self._unanswered[0], Watchdog(self.settings.worker_timeout)
@@ -175,6 +183,14 @@ class _TorchWorkers(Executor):
         for ticket in self._unanswered:
             ticket.outcome = error
         self.close()
+
+
+def _begin_worker(cpus: Sequence[tuple[int, ...]], workers: int, collects: bool, number: int) -> None:
+    """The parent's garbage is never collected here: a finaliser may wait for a thread that the fork lacks."""
+    gc.freeze()
+    if collects:
+        gc.enable()
+    pin_worker(cpus, number, workers)
 
 
 def _unchanged(item: Any) -> Any:

@@ -163,8 +163,9 @@ def _parts(value: Any) -> Iterator[tuple[str, Any]]:
 
 
 def _enough(items: Any) -> int | None:
-    datasets = sys.modules.get("torch.utils.data")
-    return None if datasets and issubclass(type(next(iter(items), None)), datasets.Dataset) else _MOST_ITEMS
+    datasets, kind = sys.modules.get("torch.utils.data"), type(next(iter(items), None))
+    is_own_dataset = is_users(kind.__module__) and isinstance(getattr(kind, "__getitem__", None), FunctionType)
+    return None if is_own_dataset or (datasets and issubclass(kind, datasets.Dataset)) else _MOST_ITEMS
 
 
 def _attributes(value: Any) -> Mapping[str, Any]:

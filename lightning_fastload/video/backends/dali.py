@@ -76,6 +76,7 @@ class DaliCpuBackend(VideoBackend):
     def start(self) -> None:
         define = define_stills_pipeline if self._has_stills else define_pipeline
         runner = DaliRunner(self.name, partial(define, self._dali, self.task.framings), self.settings, self.needs_gpu)
+        self.after_stages.callback(runner.close)
         self.read_then_decode(self.name, ClipPacker(self.task), _ClipDecoder(self.name, self.task, self._dali, runner))
 
     def finish(self, payload: Payload, planned: PlannedBatch) -> Any:

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from lightning_fastload.video.decoding.colour import BT601, BT709, LUMA_WEIGHTS, to_luma_and_chroma
 from lightning_fastload.video.decoding.pyav import av
+from lightning_fastload.vision.backends.dali import end_pipeline
 
 
 def video_decoder(dali: Any) -> Any:
@@ -31,7 +32,8 @@ def _converts_bt709(dali: Any) -> bool:
     def pipeline() -> Any:
         return video_decoder(dali)(dali.fn.external_source(name="files"), frames=[0])
 
-    (frames,) = pipeline().run(files=[_plain_video(BT601), _plain_video(BT709)])
+    (frames,) = (running := pipeline()).run(files=[_plain_video(BT601), _plain_video(BT709)])
+    end_pipeline(running)
     return not np.array_equal(frames[0], frames[1])
 
 

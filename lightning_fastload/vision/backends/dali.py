@@ -38,9 +38,14 @@ class DaliRunner:
         with on_stream(self._stream):
             return [joined(pieces) for pieces in zip(*results, strict=True)]
 
+    def close(self) -> None:
+        pipeline, self._pipeline = self._pipeline, None
+        end_pipeline(pipeline)
+
     def _run(self, inputs: dict[str, Any], batch_size: int) -> list[Any]:
         pipeline, self._pipeline = self._pipeline, None  # An error ends a pipeline for good.
         if pipeline is None or pipeline.max_batch_size < batch_size:
+            end_pipeline(pipeline)
             pipeline = self._build(batch_size)
         try:
             outputs = [
@@ -48,6 +53,7 @@ class DaliRunner:
                 for number, output in enumerate(pipeline.run(**inputs))
             ]
         except RuntimeError as error:
+            end_pipeline(pipeline)
             raise BatchRefusedError(error) from error
         self._pipeline = pipeline
         return self._to_torch(outputs)
@@ -151,3 +157,9 @@ def inputs_of(dali: Any, packed: Packed, views: Sequence[Steps]) -> dict[str, An
         others |= {f"filter {number}": filters.astype(np.int32), f"transpose {number}": geometry["transpose"].copy()}
     # Our pairs are (x, y), and DALI's are (y, x).
     return others | {name: pair[:, ::-1].copy() for name, pair in pairs.items()}
+
+
+def end_pipeline(pipeline: Any) -> None:
+    """Left to the collector, it could be destroyed in a forked worker, which would wait for its threads for ever."""
+    if pipeline is not None:
+        pipeline._shutdown()

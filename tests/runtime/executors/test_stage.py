@@ -1,5 +1,6 @@
 """Every executor keeps one order, one budget and one timeout."""
 
+import gc
 import os
 import time
 from contextlib import closing
@@ -115,3 +116,26 @@ def test_torchs_workers_start_anew_after_one_was_lost(start):
     with pytest.raises(FastloadError, match=r"(?s)DataLoader worker.*'cpu' replaces"):
         next(stage.run(batches(8, 8)))
     assert len(list(stage.run(batches(6)))) == 3
+
+
+class FatalInAFork:
+    def __init__(self):
+        self.cycle, self.pid = self, os.getpid()
+
+    def __del__(self):
+        if os.getpid() != self.pid:
+            os._exit(1)
+
+
+class Collecting(Filled):
+    def produce(self, planned, job):
+        gc.collect()
+        return gc.isenabled()
+
+
+def test_torchs_workers_leave_the_parents_garbage_alone(start):
+    stage, garbage = start("torch", Collecting({})), FatalInAFork()
+    gc.collect()  # It is now in the oldest generation, where it stays until the fork.
+    del garbage
+    assert [result.value for result in stage.run(batches(2))] == [True]
+    assert gc.isenabled()

@@ -133,7 +133,9 @@ def _index(text: str, path: str, with_shapes: bool) -> Entry:
                 raise ValueError("it has no file_name")
         except ValueError as error:
             objects.faults.append((row, None, str(error)))
-    entry = objects.indexed(sizes, categories=[(each["id"], str(each.get("name") or each["id"])) for each in categories])
+    entry = objects.indexed(
+        sizes, categories=[(each["id"], str(each.get("name") or each["id"])) for each in categories]
+    )
     names = StringTable.of([*map(_file_name, images), *[_file_name(images[0])] * (len(rows) - len(images))])
     are_numbers = all(re.fullmatch("-?[0-9]{1,18}", each) for each in rows)
     image_ids = np.array(list(map(int, rows)) if are_numbers else range(len(rows)), np.int64)
