@@ -45,7 +45,7 @@ def train(flags, folder, backend):
         benchmark=True,
         max_epochs=2,
         limit_train_batches=flags.steps,
-        callbacks=[LoaderLatency(), DeviceOverlap()],
+        callbacks=[LoaderLatency(verbose=False), DeviceOverlap(verbose=False)],
         **dict.fromkeys(("logger", "enable_checkpointing", "enable_progress_bar", "enable_model_summary"), False),
     )
     trainer.fit(Classifier(flags.model), datamodule=data)
@@ -62,19 +62,22 @@ def main():
     parser.add_argument("--batch-size", type=int, default=256)
     parser.add_argument("--steps", type=int, default=60, help="per epoch; many times more than are prefetched")
     parser.add_argument("--workers", type=int, default=min(8, usable_cores()))
-    flags = parser.parse_args()
+    flags, failed = parser.parse_args(), False
     logging.getLogger("lightning.pytorch").setLevel(logging.ERROR)
     warnings.filterwarnings("ignore", module="lightning[.]")
     print(f"{flags.model}, batches of {flags.batch_size}, {flags.workers} workers")
     with tempfile.TemporaryDirectory() as scratch:
         folder = flags.folder or repeated_jpegs(scratch, flags.batch_size * flags.steps)
-        for backend in filter(image_peers.is_installed, flags.backends):
+        usable = (name for name in flags.backends if flags.device == "cuda" or name != "dali-gpu")
+        for backend in filter(image_peers.is_installed, usable):
             try:
                 figures = train(flags, folder, backend)
                 rate, starved = figures["samples_per_s"], figures["device_starved_fraction"]
                 print(f"  {backend:10}{rate:8,.0f} images/s, starved {starved:.1%}")
             except FastloadError as error:
                 print(f"  {backend:10}failed: {error}")
+                failed = True
+    raise SystemExit(int(failed))
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """Other loaders, set up as well as we know how. Each yields (images, labels) from class folders."""
 
 import importlib.util
+import re
 
 import numpy as np
 import torch
@@ -16,7 +17,7 @@ _OPTIONAL = {"dali": "nvidia.dali"} | {name: name for name in ("ffcv", "turboloa
 
 
 def is_installed(contender):
-    library = contender.lower().partition(",")[0].removesuffix("-cpu")
+    library = re.split("[,-]", contender.lower())[0]
     module = _OPTIONAL.get(library, "torch")
     return all(importlib.util.find_spec(name) for name in (module.partition(".")[0], module))
 
