@@ -6,8 +6,9 @@ from typing import Any
 
 import torch
 
-from lightning_fastload.core.spans import MAIN_LANE, CopySpan, PhaseTimer, Span
+from lightning_fastload.core.spans import CopySpan, Span
 from lightning_fastload.monitor.capture.cuda_clock import CudaClock, StepMarks
+from lightning_fastload.monitor.capture.load_timer import LoadTimer
 from lightning_fastload.monitor.measure.timeline import Moments
 
 # A host time, and on CUDA the mark that was queued with it. A plain tuple made in place, which is cheapest.
@@ -61,25 +62,25 @@ class Stopwatch:
     """
 
     def __init__(self, device: torch.device, times_loads: bool = False) -> None:
-        self._times_loads = times_loads
-        self._load: PhaseTimer | None = None
+        self._loads = LoadTimer() if times_loads else None
         self.clock = CudaClock(device) if device.type == "cuda" else None
         self.turn = TurnStamps()
         self._asking: _Stamp = (0.0, None)
         self._cpu_before = 0.0
 
     def ask(self) -> None:
-        if self._times_loads:
-            self._load = PhaseTimer()
+        if self._loads is not None:
+            self._loads.begin()
         self._cpu_before = thread_time()
         self._asking = perf_counter(), self.clock and self.clock.mark()
 
     def receive(self) -> None:
         turn, now = self.turn, (perf_counter(), self.clock and self.clock.mark())
         (asked_at, _), (received_at, _) = self._asking, now
-        turn.wait_cpu_s += min(thread_time() - self._cpu_before, received_at - asked_at)
-        if self._load is not None:
-            turn.loads += (self._load.span(MAIN_LANE)._replace(start=asked_at, end=received_at),)
+        cpu_s = min(thread_time() - self._cpu_before, received_at - asked_at)
+        turn.wait_cpu_s += cpu_s
+        if self._loads is not None:
+            turn.loads += (self._loads.span(asked_at, received_at, cpu_s),)
         if turn.start is not None:
             turn.pauses += ((self._asking, now),)
         else:
