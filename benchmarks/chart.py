@@ -20,7 +20,7 @@ def main():
     labels = [f"{ratio}\N{MULTIPLICATION SIGN} {peer}" for ratio, peer in zip(figures, peers, strict=True)]
     axes.bar_label(bars, labels, padding=4, fontsize=9)
     axes.axvline(1, color="black", linewidth=0.8)
-    axes.set_xlabel("Speed over the fastest peer that does the same work, on 2 CPU cores")
+    axes.set_xlabel("Speed over the fastest peer, on 2 CPU cores")
     axes.margins(x=0.25, y=0.02)
     axes.spines[["top", "right"]].set_visible(False)
     figure.savefig(DOCS / "images" / "benchmark.png", dpi=110)
