@@ -42,7 +42,9 @@ class _DenseModule(LightningModule):
         return adamw_with_cosine(self, self.hparams["lr"], self.hparams["weight_decay"])
 
     def validation_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> None:
-        self._evaluate(batch, dataloader_idx)
+        outputs = self._answers(batch[0])
+        if not getattr(batch, "filler", False):
+            self._metrics[dataloader_idx].update(outputs, batch[1])
 
     test_step = validation_step
 
@@ -61,11 +63,6 @@ class _DenseModule(LightningModule):
     def _start(self, loaders: Any) -> None:
         """Each evaluation set has a metric of its own."""
         self._metrics = [self._metric().to(self.device) for _ in (loaders if isinstance(loaders, list) else [loaders])]
-
-    def _evaluate(self, batch: Any, dataloader_idx: int) -> None:
-        outputs = self._answers(batch[0])
-        if not getattr(batch, "filler", False):
-            self._metrics[dataloader_idx].update(outputs, batch[1])
 
     def _log_scores(self, stage: str) -> None:
         for number, metric in enumerate(self._metrics):

@@ -3,7 +3,7 @@
 import hashlib
 import os
 import warnings
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import fields as options_of
 from typing import Any
 
@@ -60,11 +60,10 @@ def open_catalog(
     if val_split is not None:
         val_split = check_number("val_split", val_split, 0, 1, exclusive=True)
     check_val_groups(val_groups, val_split)
-    source = revived(source)
     found: dict[str, Part] = {}
-    for split, one in by_split(source).items() if is_mapping(source) else [(None, source)]:
+    for split, one in each_source(source):
         groups = [val_groups] if val_groups not in (None, BY_FOLDER, *wanted) and split in (None, "train") else []
-        read = _read(Source(revived(one), suffixes, split and stage_of(split), given, (*wanted, *filter(None, groups))))
+        read = _read(Source(one, suffixes, split and stage_of(split), given, (*wanted, *filter(None, groups))))
         found |= read if split is None else {split: read[stage_of(split)]}
     parts = {split: found.pop(split) for split in in_order(found)}
     if val_split and "val" in parts:
@@ -98,16 +97,20 @@ def held_out(train: Part, targets: np.ndarray, kind: str, share: float, groups: 
     return held
 
 
-def is_mapping(source: Any) -> bool:
-    return isinstance(source, Mapping) and not is_hub_dataset(source)
+def each_source(source: Any) -> Iterator[tuple[str | None, Any]]:
+    """Those of a mapping with their splits, or else the only one with None."""
+    source = _revived(source)
+    is_mapping = isinstance(source, Mapping) and not is_hub_dataset(source)
+    for split, one in by_split(source).items() if is_mapping else [(None, source)]:
+        yield split, _revived(one)
 
 
 def names_splits(source: Any) -> bool:
     """Whether `source` is a mapping from splits to sources."""
-    return isinstance(revived(source), Mapping)
+    return isinstance(_revived(source), Mapping)
 
 
-def revived(source: Any) -> Any:
+def _revived(source: Any) -> Any:
     """A `Manifest` that YAML gave as a mapping of its arguments."""
     if isinstance(source, Mapping) and str(source.get("class_path", "")).endswith("Manifest"):
         source = source.get("init_args", {})

@@ -9,7 +9,7 @@ import numpy as np
 from xxhash import xxh3_64
 
 from lightning_fastload.core.errors import ConfigError, DataError
-from lightning_fastload.core.splits import by_split, in_order, stage_of
+from lightning_fastload.core.splits import in_order, stage_of
 from lightning_fastload.dense.annotations.base import AnnotatedSplit, Annotations
 from lightning_fastload.dense.annotations.mask_files import MaskFiles
 from lightning_fastload.dense.sources.categories import Category, categories_of, rarest_labels
@@ -22,7 +22,7 @@ from lightning_fastload.sources.fields import FileField
 from lightning_fastload.sources.formats.base import Source
 from lightning_fastload.sources.labelling.class_list import Classes, check_classes
 from lightning_fastload.sources.labelling.groups import BY_FOLDER
-from lightning_fastload.sources.open import held_out, is_mapping, revived
+from lightning_fastload.sources.open import each_source, held_out
 from lightning_fastload.sources.storage import shared_folder
 from lightning_fastload.sources.storage.signed import scrubbing_errors
 from lightning_fastload.sources.strings import StringTable
@@ -48,10 +48,10 @@ class Opener:
         val_groups: str | None,
         fields: Sequence[str],
     ) -> Catalog:
-        source, found = revived(source), dict[str, Found]()
+        found: dict[str, Found] = {}
         wanted = [*fields, *([] if val_groups in (None, BY_FOLDER, *fields) else [str(val_groups)])]
-        for split, one in by_split(source).items() if is_mapping(source) else [(None, source)]:
-            read = self._read(Source(revived(one), suffixes, split and stage_of(split), fields=wanted))
+        for split, one in each_source(source):
+            read = self._read(Source(one, suffixes, split and stage_of(split), fields=wanted))
             found |= read if split is None else {split: read[stage_of(split)]}
         if "predict" in found:
             found["predict"] = Found(found["predict"].part, Annotations(found["predict"].annotations.image_ids))

@@ -11,7 +11,7 @@ from lightning_fastload.dense.annotations.base import Annotation
 from lightning_fastload.dense.targets.masks import MaskMover
 from lightning_fastload.vision.rows import Rows
 from lightning_fastload.vision.steps.base import Step
-from lightning_fastload.vision.steps.legs import Leg, Matrix, followed, legs_of
+from lightning_fastload.vision.steps.legs import Leg, Matrix, followed, have_area, legs_of
 from lightning_fastload.vision.steps.sequence import Cue, Steps
 
 COLUMNS = ("boxes", "labels", "area", "iscrowd")
@@ -102,7 +102,7 @@ class ObjectCollector(_Collector):
         boxes, kept = followed(annotation.boxes, legs[1:])  # They lie in the decoded picture already.
         # A sliver may have no width left in single precision, and detectors refuse such a box.
         boxes = boxes.astype(np.float32)
-        stays = (boxes[:, 2:] > boxes[:, :2]).all(axis=1)
+        stays = have_area(boxes)
         boxes, kept = boxes[stays], kept[stays]
         columns = boxes, annotation.labels[kept], annotation.areas[kept], annotation.crowds[kept].astype(np.int64)
         target: dict[str, Any] = dict(zip(COLUMNS, columns, strict=True), image_id=annotation.image_id)

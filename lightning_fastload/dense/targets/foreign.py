@@ -10,6 +10,7 @@ from torchvision.transforms import v2
 
 from lightning_fastload.core.errors import ConfigError
 from lightning_fastload.vision.recipes.objects import kind_of, name_of
+from lightning_fastload.vision.steps.legs import have_area
 
 Transforms = Sequence[Callable[..., Any]]
 
@@ -39,7 +40,7 @@ def objects_through(transforms: Transforms, image: Any, objects: dict[str, Any])
 
 def _with_area(objects: dict[str, Any]) -> dict[str, Any]:
     """Detectors refuse the boxes that a crop has left without any."""
-    stays = (objects["boxes"][:, 2:] > objects["boxes"][:, :2]).all(axis=1)
+    stays = have_area(objects["boxes"])
     if stays.all():
         return objects
     return objects | {name: each[stays] for name, each in objects.items() if np.shape(each)[:1] == stays.shape}

@@ -67,14 +67,18 @@ def bounds_after(matrix: Matrix, boxes: Boxes) -> Boxes:
     return np.concatenate([corners.min(axis=1), corners.max(axis=1)], axis=1)
 
 
+def have_area(boxes: np.ndarray) -> NDArray[np.bool_]:
+    return np.all(boxes[:, 2:] > boxes[:, :2], axis=1)
+
+
 def followed(boxes: Boxes, legs: Iterable[Leg]) -> tuple[Boxes, NDArray[np.int64]]:
     """The boxes that are left, clipped at each leg as torchvision does, and which ones they are."""
-    kept = np.flatnonzero((boxes[:, 2:] > boxes[:, :2]).all(axis=1))
+    kept = np.flatnonzero(have_area(boxes))
     boxes = boxes[kept]
     for leg in legs if len(kept) else ():
         boxes = boxes if leg.kind == "none" else bounds_after(leg.matrix, boxes)
         stays: Any = leg.step.keeps(boxes, leg.size) if isinstance(leg.step, GeometricStep) else True
         boxes = np.minimum(np.maximum(boxes, 0), leg.size * 2)
-        stays = stays & (boxes[:, 2:] > boxes[:, :2]).all(axis=1)
+        stays = stays & have_area(boxes)
         boxes, kept = boxes[stays], kept[stays]
     return boxes, kept
