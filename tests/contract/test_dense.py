@@ -15,14 +15,14 @@ def scenes(tmp_path_factory):
 
 
 class DenseContract(LoaderContract):
-    """The backends are those of images, so each kind takes two of them. tests/dense compares all of them."""
+    """The backends are those of images, so each kind takes three of them. tests/dense compares all of them."""
 
     def ids(self, batch):
         return batch.ids.tolist()
 
 
 class TestSegmentation(DenseContract):
-    @pytest.fixture(params=["cpu", "torch-gpu"])
+    @pytest.fixture(params=["cpu", "pytorch", "torch-gpu"])
     def backend(self, request):
         return request.param
 
@@ -36,7 +36,7 @@ class TestSegmentation(DenseContract):
 
 
 class TestDetection(DenseContract):
-    @pytest.fixture(params=["cpu", pytest.param("dali-cpu", marks=pytest.mark.dali)])
+    @pytest.fixture(params=["cpu", "pytorch", pytest.param("dali-cpu", marks=pytest.mark.dali)])
     def backend(self, request):
         return request.param
 
