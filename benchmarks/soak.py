@@ -16,9 +16,9 @@ import psutil
 from harness import describe_machine
 
 from lightning_fastload import ImageDataModule, ImageRecipe, Manifest
-from lightning_fastload.core.batchers import Deal, FixedSize
-from lightning_fastload.core.orders import Shuffled
-from lightning_fastload.core.plan import Plan
+from lightning_fastload.core.planning.batchers import Deal, FixedSize
+from lightning_fastload.core.planning.orders import Shuffled
+from lightning_fastload.core.planning.plan import Plan
 from lightning_fastload.models.image_data import write_shapes
 
 

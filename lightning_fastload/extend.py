@@ -13,7 +13,7 @@ from lightning_fastload.core.errors import (
 )
 from lightning_fastload.core.keys import normals, uniforms
 from lightning_fastload.core.kind import BackendEntry, CheckResult, Kind
-from lightning_fastload.core.plan import PlannedBatch
+from lightning_fastload.core.planning.plan import PlannedBatch
 from lightning_fastload.core.spans import MAIN_LANE
 from lightning_fastload.runtime.job import Job, Producer, produce
 

@@ -20,7 +20,7 @@ from lightning_fastload.core.checks import check_int, check_number
 from lightning_fastload.core.errors import ConfigError
 from lightning_fastload.sources.storage.signed import unsigned
 from lightning_fastload.tuning.detect import detect_data
-from lightning_fastload.tuning.result import check_output, write_config
+from lightning_fastload.tuning.findings.result import check_output, write_config
 from lightning_fastload.tuning.sweep import BUDGET_S, tune_in_place
 
 _OUTPUT = Path("tuned.yaml")

@@ -9,10 +9,10 @@ import numpy as np
 import torch
 from torch.utils.data import DataLoader, Dataset, RandomSampler, Subset, WeightedRandomSampler
 
-from lightning_fastload.core.batchers import Batcher, FixedSize
 from lightning_fastload.core.checks import check_int, check_number
 from lightning_fastload.core.errors import ConfigError, DataError, FastloadWarning
-from lightning_fastload.core.lengths import ByLength, Lengths
+from lightning_fastload.core.planning.batchers import Batcher, FixedSize
+from lightning_fastload.core.planning.lengths import ByLength, Lengths
 from lightning_fastload.core.splits import by_split
 from lightning_fastload.dataset.advice import ADVICE
 from lightning_fastload.dataset.overrides import carried_over, overridden

@@ -18,7 +18,7 @@ from lightning_fastload.core.errors import ConfigError
 from lightning_fastload.dataset.task import DatasetTask
 from lightning_fastload.runtime.samplers.indices import check_sampler, is_batch
 from lightning_fastload.runtime.samplers.snapshot import Snapshot
-from lightning_fastload.runtime.seeding import GlobalSeeds
+from lightning_fastload.runtime.user_code.seeding import GlobalSeeds
 
 
 @dataclass(frozen=True, eq=False)

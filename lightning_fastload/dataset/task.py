@@ -10,10 +10,10 @@ import torch
 from torch.utils.data import StackDataset, Subset, TensorDataset, default_collate, default_convert
 
 from lightning_fastload.core.keys import derive_key
-from lightning_fastload.core.plan import PlannedBatch
+from lightning_fastload.core.planning.plan import PlannedBatch
 from lightning_fastload.runtime.collate import collate_into, is_dense, rows_into
 from lightning_fastload.runtime.job import NO_SAMPLE, Job
-from lightning_fastload.runtime.seeding import GlobalSeeds, Seed
+from lightning_fastload.runtime.user_code.seeding import GlobalSeeds, Seed
 from lightning_fastload.runtime.user_code.worker_info import WorkerIdentity
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from lightning_fastload.core.errors import BadFileError
 from lightning_fastload.core.kind import CheckResult, TextTable
-from lightning_fastload.core.plan import PlannedBatch
+from lightning_fastload.core.planning.plan import PlannedBatch
 from lightning_fastload.dense.annotations.base import Annotation
 from lightning_fastload.dense.annotator import MaskAnnotator
 from lightning_fastload.image.originals import Originals

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from lightning_fastload.runtime.workers import pickling
+from lightning_fastload.runtime.workers.packing import pickling
 
 
 @dataclass(eq=False, repr=False)

@@ -11,7 +11,7 @@ import torch
 
 from lightning_fastload.core.checks import check_choice, check_flag, check_int
 from lightning_fastload.core.errors import ConfigError, DataError
-from lightning_fastload.core.orders import Order
+from lightning_fastload.core.planning.orders import Order
 from lightning_fastload.core.splits import SPLITS, by_split, in_order
 from lightning_fastload.graph.advice import ADVICE
 from lightning_fastload.graph.dgl_import import DglFirst

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from lightning_fastload.core.keys import derive_key
-from lightning_fastload.core.plan import PlannedBatch
+from lightning_fastload.core.planning.plan import PlannedBatch
 from lightning_fastload.graph.options import Batching
 from lightning_fastload.graph.sampling.fanouts import for_each_type
 from lightning_fastload.graph.sampling.negatives import Negatives

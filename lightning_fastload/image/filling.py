@@ -7,7 +7,7 @@ from typing import NamedTuple
 from tqdm import tqdm
 
 from lightning_fastload.core.errors import BadFileError
-from lightning_fastload.core.plan import PlannedBatch
+from lightning_fastload.core.planning.plan import PlannedBatch
 from lightning_fastload.image.cache.options import ImageCache
 from lightning_fastload.image.task import ImageTask
 from lightning_fastload.runtime.executors.once import produce_all

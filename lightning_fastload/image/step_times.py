@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 
 from lightning_fastload.core.keys import Keys, keys_at
-from lightning_fastload.core.plan import PlannedBatch
+from lightning_fastload.core.planning.plan import PlannedBatch
 from lightning_fastload.image.decoding.crop import decode_windows
 from lightning_fastload.image.decoding.encoded import EncodedImage
 from lightning_fastload.image.read import ImageProducer, stored_geometries
 from lightning_fastload.image.task import ImageTask
 from lightning_fastload.runtime.job import Job
-from lightning_fastload.runtime.seeding import GlobalSeeds
+from lightning_fastload.runtime.user_code.seeding import GlobalSeeds
 from lightning_fastload.vision.backends.canvas import layout_of
 from lightning_fastload.vision.backends.foreign_canvas import in_form
 from lightning_fastload.vision.describe import names_of

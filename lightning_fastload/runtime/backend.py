@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar, Generic, TypeVar
 
 from lightning_fastload.core.errors import BadFileError
-from lightning_fastload.core.plan import PlannedBatch
+from lightning_fastload.core.planning.plan import PlannedBatch
 from lightning_fastload.core.spans import Span
 from lightning_fastload.runtime.executors.base import Executor
 from lightning_fastload.runtime.executors.stage import Results, Stage

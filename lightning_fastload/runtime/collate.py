@@ -11,7 +11,7 @@ import torch
 from torch.utils.data._utils import collate as torchs
 
 from lightning_fastload.runtime.job import Job
-from lightning_fastload.runtime.workers.pickling import SMALLEST_SHARED_BYTES
+from lightning_fastload.runtime.workers.packing.pickling import SMALLEST_SHARED_BYTES
 
 _PLAIN_DTYPES = frozenset(map(np.dtype, ["?", "u1", "i1", "i2", "i4", "i8", "f2", "f4", "f8", "c8", "c16"]))
 _FORM = attrgetter("__class__", "dtype", "shape")

@@ -9,7 +9,7 @@ from time import perf_counter
 from typing import Any, NamedTuple
 
 from lightning_fastload.core.errors import WorkerError
-from lightning_fastload.core.plan import Plan, PlannedBatch
+from lightning_fastload.core.planning.plan import Plan, PlannedBatch
 from lightning_fastload.core.spans import BatchTrace, CopySpan, Span, Telemetry
 from lightning_fastload.runtime.backend import Backend, Produced
 from lightning_fastload.runtime.batch import Batch

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from lightning_fastload.core.errors import FastloadError, WorkerError
-from lightning_fastload.core.plan import PlannedBatch
+from lightning_fastload.core.planning.plan import PlannedBatch
 from lightning_fastload.core.spans import PhaseTimer, Span
 
 NO_SAMPLE = -1

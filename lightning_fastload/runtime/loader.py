@@ -8,8 +8,8 @@ from types import SimpleNamespace
 from typing import Any
 
 from lightning_fastload.core.checks import check_int
-from lightning_fastload.core.orders import lap_epoch
-from lightning_fastload.core.plan import Plan
+from lightning_fastload.core.planning.orders import lap_epoch
+from lightning_fastload.core.planning.plan import Plan
 from lightning_fastload.core.spans import Telemetry
 from lightning_fastload.runtime.feed import Delivery, Feed, Position
 from lightning_fastload.runtime.state import FORMAT_VERSION, check_state_version

@@ -9,7 +9,7 @@ import torch
 from lightning_fastload.core.checks import check_int
 from lightning_fastload.runtime.host.growth import Allowance
 from lightning_fastload.runtime.host.limits import buffer_budget
-from lightning_fastload.runtime.workers.pinning import pin_in_place
+from lightning_fastload.runtime.workers.memory.pinning import pin_in_place
 from lightning_fastload.runtime.workers.pool import WorkerPool
 
 WORKER_TIMEOUT_S = 300.0

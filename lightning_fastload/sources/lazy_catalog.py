@@ -8,7 +8,7 @@ from time import perf_counter, time
 from typing import Any, Literal
 
 from lightning_fastload.core.errors import FastloadWarning
-from lightning_fastload.core.shard_order import ShardOrder
+from lightning_fastload.core.planning.shard_order import ShardOrder
 from lightning_fastload.sources.catalog import Catalog, Split
 from lightning_fastload.sources.containers.streaming import Spread, Stream
 from lightning_fastload.sources.labelling.class_list import Classes

@@ -12,7 +12,7 @@ import torch
 from lightning.pytorch import LightningModule, Trainer
 
 from lightning_fastload.core.errors import ConfigError, DataError
-from lightning_fastload.core.orders import lap_epoch
+from lightning_fastload.core.planning.orders import lap_epoch
 from lightning_fastload.monitor.capture.pass_timer import AcrossPasses, PassTimer
 from lightning_fastload.monitor.capture.trainer_passes import TrainerPasses
 from lightning_fastload.runtime.lightning.packages import Callback, package_of

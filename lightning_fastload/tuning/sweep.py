@@ -30,11 +30,11 @@ from lightning_fastload.runtime.lightning.ranks import is_distributed
 from lightning_fastload.tuning.bench import Bench
 from lightning_fastload.tuning.cpu_use import OtherPrograms
 from lightning_fastload.tuning.detect import detect_data
+from lightning_fastload.tuning.findings.result import MachineShare, Tuning
 from lightning_fastload.tuning.foreign.subject import ForeignSubject
 from lightning_fastload.tuning.guard import Guard
 from lightning_fastload.tuning.loops import Loop, PlainLoop, TrainerLoop
 from lightning_fastload.tuning.own import OwnSubject, borrowed
-from lightning_fastload.tuning.result import MachineShare, Tuning
 from lightning_fastload.tuning.search import Search
 from lightning_fastload.tuning.subject import Subject
 

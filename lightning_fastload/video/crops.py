@@ -4,11 +4,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from lightning_fastload.core.batchers import Cut as Batches
-from lightning_fastload.core.batchers import Deal
 from lightning_fastload.core.errors import ConfigError
 from lightning_fastload.core.keys import Keys
-from lightning_fastload.core.orders import Arrangement, Ids
+from lightning_fastload.core.planning.batchers import Cut as Batches
+from lightning_fastload.core.planning.batchers import Deal
+from lightning_fastload.core.planning.orders import Arrangement, Ids
 from lightning_fastload.vision.geometry import Cut, Move, Pairs
 from lightning_fastload.vision.steps.framing import Reframe
 from lightning_fastload.vision.steps.geometric import CentreCrop

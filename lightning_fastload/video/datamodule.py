@@ -7,9 +7,9 @@ from typing import Any, Literal
 import numpy as np
 import torch
 
-from lightning_fastload.core.batchers import Batcher
 from lightning_fastload.core.checks import check_choice, check_int, check_number
 from lightning_fastload.core.errors import BadFileError, ConfigError, DataError, FastloadWarning
+from lightning_fastload.core.planning.batchers import Batcher
 from lightning_fastload.runtime.skips import SkipLedger
 from lightning_fastload.sources.files import Files
 from lightning_fastload.sources.videos import VIDEO_SUFFIXES, ListedVideos

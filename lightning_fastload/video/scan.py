@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lightning_fastload.core.errors import BadFileError
-from lightning_fastload.core.plan import PlannedBatch
+from lightning_fastload.core.planning.plan import PlannedBatch
 from lightning_fastload.runtime.job import Job
 from lightning_fastload.sources.files import Files
 from lightning_fastload.video.decoding.frames import decode_frames

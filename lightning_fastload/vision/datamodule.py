@@ -14,7 +14,7 @@ import torch
 from lightning_fastload.core import registry
 from lightning_fastload.core.checks import check_choice, check_flag, check_number
 from lightning_fastload.core.errors import ConfigError, DataError
-from lightning_fastload.core.orders import Order
+from lightning_fastload.core.planning.orders import Order
 from lightning_fastload.runtime.lightning.sampling import SamplingDataModule, checked_weights
 from lightning_fastload.runtime.skips import SkipLedger
 from lightning_fastload.sources.catalog import UNLABELLED

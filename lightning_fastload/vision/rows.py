@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 from lightning_fastload.core.errors import BadFileError, DataError
-from lightning_fastload.core.plan import PlannedBatch
+from lightning_fastload.core.planning.plan import PlannedBatch
 from lightning_fastload.runtime.job import NO_SAMPLE, Job
 from lightning_fastload.vision.steps.mixing import Mixture
 from lightning_fastload.vision.steps.sequence import Cue

@@ -7,7 +7,7 @@ import numpy as np
 
 from lightning_fastload.core.errors import ConfigError
 from lightning_fastload.core.keys import derive_key, permutation
-from lightning_fastload.core.plan import PlannedBatch
+from lightning_fastload.core.planning.plan import PlannedBatch
 from lightning_fastload.sources.catalog import Split
 from lightning_fastload.vision.recipes.image_recipe import ImageRecipe
 from lightning_fastload.vision.steps.sequence import Steps

@@ -9,7 +9,7 @@ import pytest
 from lightning_fastload.cache import mapped
 from lightning_fastload.cache.folder import CacheFolder
 from lightning_fastload.cache.rules import GRAPHS
-from lightning_fastload.runtime.workers.pickling import dumps
+from lightning_fastload.runtime.workers.packing.pickling import dumps
 from tests.cache.samples import ARRAY, PAYLOAD, graph_name, open_graph
 
 

@@ -3,10 +3,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from lightning_fastload.core.batchers import Deal
-from lightning_fastload.core.lengths import ByLength, Lengths
-from lightning_fastload.core.orders import Shuffled, Weighted
-from lightning_fastload.core.plan import Plan
+from lightning_fastload.core.planning.batchers import Deal
+from lightning_fastload.core.planning.lengths import ByLength, Lengths
+from lightning_fastload.core.planning.orders import Shuffled, Weighted
+from lightning_fastload.core.planning.plan import Plan
 
 LOG_NORMAL = np.random.default_rng(0).lognormal(4, 0.8, 5000).astype(int).clip(1, 1024)
 

@@ -5,9 +5,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
-from lightning_fastload.core.batchers import Deal, FixedSize
-from lightning_fastload.core.orders import Repeated, Sequential, Shuffled, Weighted
-from lightning_fastload.core.plan import Plan
+from lightning_fastload.core.planning.batchers import Deal, FixedSize
+from lightning_fastload.core.planning.orders import Repeated, Sequential, Shuffled, Weighted
+from lightning_fastload.core.planning.plan import Plan
 from tests.support.plans import GrowingOrder, UnevenBatches
 
 plans = settings(deadline=None, max_examples=150)

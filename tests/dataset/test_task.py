@@ -5,9 +5,9 @@ import pytest
 import torch
 from torch.utils.data import BatchSampler, DataLoader, get_worker_info
 
-from lightning_fastload.core.batchers import FixedSize
-from lightning_fastload.core.orders import Sequential
-from lightning_fastload.core.plan import Plan
+from lightning_fastload.core.planning.batchers import FixedSize
+from lightning_fastload.core.planning.orders import Sequential
+from lightning_fastload.core.planning.plan import Plan
 from lightning_fastload.core.registry import load_backend
 from lightning_fastload.dataset.task import DatasetTask
 from lightning_fastload.runtime.settings import Settings

@@ -7,9 +7,9 @@ import pytest
 import torch
 
 from lightning_fastload import FastloadError, import_dgl
-from lightning_fastload.core.batchers import FixedSize
-from lightning_fastload.core.orders import Sequential
-from lightning_fastload.core.plan import Plan
+from lightning_fastload.core.planning.batchers import FixedSize
+from lightning_fastload.core.planning.orders import Sequential
+from lightning_fastload.core.planning.plan import Plan
 from lightning_fastload.graph.backends import cpu
 from lightning_fastload.graph.backends.dgl import DglCpuBackend, DglGpuBackend, DglUvaBackend
 from lightning_fastload.graph.backends.torch_gpu import TorchGpuBackend

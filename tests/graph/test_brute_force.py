@@ -12,7 +12,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
-from lightning_fastload.core.orders import Arrangement
+from lightning_fastload.core.planning.orders import Arrangement
 from tests.graph.samples import FORMATS, data_of
 
 pyg = pytest.importorskip("torch_geometric")

@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 from lightning_fastload import ImageCache, ImageDataModule, ImageRecipe
-from lightning_fastload.core.batchers import Deal, FixedSize
 from lightning_fastload.core.errors import ConfigError, DataError, FastloadWarning
-from lightning_fastload.core.plan import Plan
-from lightning_fastload.core.shard_order import ShardOrder
+from lightning_fastload.core.planning.batchers import Deal, FixedSize
+from lightning_fastload.core.planning.plan import Plan
+from lightning_fastload.core.planning.shard_order import ShardOrder
 from lightning_fastload.sources.containers import streaming
 from lightning_fastload.sources.containers.members import Members
 from lightning_fastload.sources.containers.streaming import Spread, Stream

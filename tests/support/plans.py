@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lightning_fastload.core.batchers import Cut
 from lightning_fastload.core.keys import keys_at
-from lightning_fastload.core.orders import Arrangement
+from lightning_fastload.core.planning.batchers import Cut
+from lightning_fastload.core.planning.orders import Arrangement
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ import pytest
 from lightning_fastload.core.errors import FastloadError
 from lightning_fastload.monitor.measure.stats import CpuUsage, LoopTimes, PassStats, ProducerGroup, Setting
 from lightning_fastload.tuning import bench, search
-from lightning_fastload.tuning.result import MachineShare, Tuning
+from lightning_fastload.tuning.findings.result import MachineShare, Tuning
 from lightning_fastload.tuning.trial import Measurement, Options, TrialRun
 
 START_UP_S = 2.0

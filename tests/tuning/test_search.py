@@ -4,7 +4,7 @@ import pytest
 import yaml
 
 from lightning_fastload import FastloadError
-from lightning_fastload.tuning.result import write_config
+from lightning_fastload.tuning.findings.result import write_config
 from lightning_fastload.tuning.trial import Options
 from tests.tuning.scripted import Scripted, unavailable
 

@@ -11,9 +11,9 @@ import torch
 from torchvision.transforms import v2
 
 from lightning_fastload import EmbeddingWriter, FastloadError, FastloadWarning, ImageRecipe, PredictionWriter
-from lightning_fastload.core.batchers import Deal
-from lightning_fastload.core.orders import Sequential
-from lightning_fastload.core.plan import Plan
+from lightning_fastload.core.planning.batchers import Deal
+from lightning_fastload.core.planning.orders import Sequential
+from lightning_fastload.core.planning.plan import Plan
 from lightning_fastload.models.video import VideoAccuracy
 from lightning_fastload.video.backends import cpu_renderer, dali_packer
 from lightning_fastload.video.crops import WholeClips

@@ -2,7 +2,7 @@
 
 from collections.abc import Generator, Iterator
 
-from lightning_fastload.core.plan import PlannedBatch
+from lightning_fastload.core.planning.plan import PlannedBatch
 from lightning_fastload.dataset.task import DatasetTask
 from lightning_fastload.runtime.backend import Backend, Produced
 from lightning_fastload.runtime.executors.processes import in_processes

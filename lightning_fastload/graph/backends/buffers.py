@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from lightning_fastload.runtime.workers.arena import Memory, round_up
+from lightning_fastload.runtime.workers.memory.arena import Memory, round_up
 
 _PAGE = 4096
 _SMALLEST_POOLED_BYTES = 1 << 16

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from lightning_fastload.core.errors import BackendUnavailableError, ConfigError
-from lightning_fastload.core.plan import PlannedBatch
+from lightning_fastload.core.planning.plan import PlannedBatch
 from lightning_fastload.graph.backends.dgl_sampling import DglSampling, HostProducer, build_graph
 from lightning_fastload.graph.backends.host import buffer_pool, host_tables, take_into
 from lightning_fastload.graph.batching.assemble import assemble

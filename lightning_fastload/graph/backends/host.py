@@ -14,7 +14,7 @@ from lightning_fastload.graph.structure.gather import gather_rows
 from lightning_fastload.graph.tensors import as_tensor
 from lightning_fastload.runtime.job import Allocate
 from lightning_fastload.runtime.settings import Settings
-from lightning_fastload.runtime.workers.pinning import pin_in_place
+from lightning_fastload.runtime.workers.memory.pinning import pin_in_place
 
 
 def host_tables(content: Content, adjacencies: Mapping[EdgeType, Adjacency]) -> Tables:

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Generic
 from torch import Tensor
 
 from lightning_fastload.core.errors import ConfigError
-from lightning_fastload.core.plan import PlannedBatch
+from lightning_fastload.core.planning.plan import PlannedBatch
 from lightning_fastload.graph.backends.host import buffer_pool, host_tables
 from lightning_fastload.graph.batching.assemble import assemble
 from lightning_fastload.graph.batching.packed import Frame, HopSizes, PackedBatch, PackedGraph, Relation

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from lightning_fastload.core.errors import BackendUnavailableError
 from lightning_fastload.core.log import log
-from lightning_fastload.core.plan import PlannedBatch
+from lightning_fastload.core.planning.plan import PlannedBatch
 from lightning_fastload.graph.backends.host import take_into
 from lightning_fastload.graph.backends.native_sampler import NativeSamplerBackend
 from lightning_fastload.graph.batching.packed import PackedBatch, Tables, attach_data

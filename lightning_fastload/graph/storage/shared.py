@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from lightning_fastload.core.errors import ConfigError, FastloadWarning
-from lightning_fastload.core.orders import Weighted
+from lightning_fastload.core.planning.orders import Weighted
 from lightning_fastload.graph.options import ReadOptions, Structure
 from lightning_fastload.graph.readers.formats.objects import read_object
 from lightning_fastload.graph.readers.paths import lists_only_edges, read_table_of_edges, recognise

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from lightning_fastload.core.orders import Ids
+from lightning_fastload.core.planning.orders import Ids
 from lightning_fastload.image.batch import ImageBatch
 from lightning_fastload.image.task import ImageTask
 from lightning_fastload.runtime.settings import Settings

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from lightning_fastload.core.plan import PlannedBatch
+from lightning_fastload.core.planning.plan import PlannedBatch
 from lightning_fastload.image.decoding.crop import decode_windows
 from lightning_fastload.image.decoding.encoded import EncodedImage
 from lightning_fastload.image.read import ImageProducer, stored_geometries

@@ -5,7 +5,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from lightning_fastload.core.plan import PlannedBatch
+from lightning_fastload.core.planning.plan import PlannedBatch
 from lightning_fastload.image.decoding.crop import decode_windows
 from lightning_fastload.image.decoding.encoded import EncodedImage
 from lightning_fastload.image.read import ImageProducer, stored_geometries

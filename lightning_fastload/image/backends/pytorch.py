@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from lightning_fastload.core.plan import PlannedBatch
+from lightning_fastload.core.planning.plan import PlannedBatch
 from lightning_fastload.image.backends.base import ImageBackend
 from lightning_fastload.image.backends.transformer import Transformer
 from lightning_fastload.image.decoding.encoded import EncodedImage, our_pixel_limit

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from lightning_fastload.core.plan import PlannedBatch
+from lightning_fastload.core.planning.plan import PlannedBatch
 from lightning_fastload.image.backends.base import ImageBackend
 from lightning_fastload.image.backends.cpu_renderer import Renderer
 from lightning_fastload.image.task import ImageTask

@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from lightning_fastload.core.plan import PlannedBatch
+from lightning_fastload.core.planning.plan import PlannedBatch
 from lightning_fastload.image.decoding.encoded import EncodedImage, our_pixel_limit
 from lightning_fastload.image.read import ImageProducer
 from lightning_fastload.image.task import ImageTask
 from lightning_fastload.runtime.collate import collate_into
 from lightning_fastload.runtime.job import Job
-from lightning_fastload.runtime.seeding import GlobalSeeds
+from lightning_fastload.runtime.user_code.seeding import GlobalSeeds
 from lightning_fastload.vision.rows import BatchInfo, Rows
 
 

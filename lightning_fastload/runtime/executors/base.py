@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any
 
-from lightning_fastload.core.plan import PlannedBatch
+from lightning_fastload.core.planning.plan import PlannedBatch
 from lightning_fastload.core.spans import Span
 from lightning_fastload.runtime.job import Producer
 from lightning_fastload.runtime.settings import Settings

@@ -2,9 +2,9 @@
 
 from contextlib import closing
 
-from lightning_fastload.core.batchers import FixedSize
-from lightning_fastload.core.orders import Sequential
-from lightning_fastload.core.plan import Plan
+from lightning_fastload.core.planning.batchers import FixedSize
+from lightning_fastload.core.planning.orders import Sequential
+from lightning_fastload.core.planning.plan import Plan
 from lightning_fastload.runtime.executors.processes import in_processes
 from lightning_fastload.runtime.executors.stage import Results, Stage
 from lightning_fastload.runtime.job import Producer

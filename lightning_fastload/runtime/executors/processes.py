@@ -3,7 +3,7 @@
 import os
 from time import perf_counter
 
-from lightning_fastload.core.plan import PlannedBatch
+from lightning_fastload.core.planning.plan import PlannedBatch
 from lightning_fastload.runtime.executors.base import Executor, Outcome
 from lightning_fastload.runtime.executors.threads import Inline
 from lightning_fastload.runtime.executors.torch_workers import in_torch_workers

@@ -10,13 +10,13 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from lightning_fastload.core.errors import FastloadError, FastloadWarning
-from lightning_fastload.core.plan import PlannedBatch
+from lightning_fastload.core.planning.plan import PlannedBatch
 from lightning_fastload.core.spans import Span
 from lightning_fastload.runtime.executors.base import Executor
 from lightning_fastload.runtime.executors.budget import Claim
 from lightning_fastload.runtime.job import Producer
 from lightning_fastload.runtime.nested import payload_bytes
-from lightning_fastload.runtime.workers.slots import BATCHES_IN_HAND
+from lightning_fastload.runtime.workers.memory.slots import BATCHES_IN_HAND
 
 
 class Result(NamedTuple):

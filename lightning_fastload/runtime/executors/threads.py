@@ -9,7 +9,7 @@ from itertools import count
 import numpy as np
 import torch
 
-from lightning_fastload.core.plan import PlannedBatch
+from lightning_fastload.core.planning.plan import PlannedBatch
 from lightning_fastload.core.spans import MAIN_LANE
 from lightning_fastload.runtime.executors.base import Executor, Outcome
 from lightning_fastload.runtime.host.topology import pin_worker

@@ -15,16 +15,16 @@ import torch
 from torch.utils.data import DataLoader, Dataset, get_worker_info
 
 from lightning_fastload.core.errors import ConfigError, FastloadError, WorkerError
-from lightning_fastload.core.plan import PlannedBatch
+from lightning_fastload.core.planning.plan import PlannedBatch
 from lightning_fastload.runtime.executors.base import Executor, Outcome
 from lightning_fastload.runtime.executors.threads import Inline
 from lightning_fastload.runtime.host.topology import pin_worker
 from lightning_fastload.runtime.job import NO_SAMPLE, Job, Producer, produce, user_objects_of
 from lightning_fastload.runtime.nested import map_movable, payload_bytes
 from lightning_fastload.runtime.settings import Settings
-from lightning_fastload.runtime.workers.pickling import SMALLEST_SHARED_BYTES
+from lightning_fastload.runtime.workers.memory.slots import BATCHES_IN_HAND
+from lightning_fastload.runtime.workers.packing.pickling import SMALLEST_SHARED_BYTES
 from lightning_fastload.runtime.workers.protocol import HEARTBEAT, MOST_JOBS_PER_WORKER, SAMPLE_ID
-from lightning_fastload.runtime.workers.slots import BATCHES_IN_HAND
 from lightning_fastload.runtime.workers.watchdog import TICK_S, Watchdog
 
 _SHARED_MEMORY = "/dev/shm"

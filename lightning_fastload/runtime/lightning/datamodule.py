@@ -9,11 +9,11 @@ from time import perf_counter
 from typing import Any
 
 from lightning_fastload.core import registry
-from lightning_fastload.core.batchers import Batcher, Deal, FixedSize
 from lightning_fastload.core.errors import ConfigError, DataError
 from lightning_fastload.core.log import log
-from lightning_fastload.core.orders import Order, Sequential, Shuffled
-from lightning_fastload.core.plan import Plan
+from lightning_fastload.core.planning.batchers import Batcher, Deal, FixedSize
+from lightning_fastload.core.planning.orders import Order, Sequential, Shuffled
+from lightning_fastload.core.planning.plan import Plan
 from lightning_fastload.core.splits import splits_of, stage_of
 from lightning_fastload.runtime.feed import Feed
 from lightning_fastload.runtime.lightning import experiment

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from lightning_fastload.core.errors import ConfigError, FastloadWarning
-from lightning_fastload.core.plan import Plan
+from lightning_fastload.core.planning.plan import Plan
 from lightning_fastload.runtime.lightning.ranks import check_ranks_agree, is_distributed, tell_ranks_of
 
 _DRAW = "draw of the unfinished epoch"

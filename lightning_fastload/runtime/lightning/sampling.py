@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 from torch.utils.data import Sampler
 
-from lightning_fastload.core.batchers import Batcher
 from lightning_fastload.core.checks import check_int
 from lightning_fastload.core.errors import ConfigError, FastloadWarning
-from lightning_fastload.core.orders import Order, Repeated, Weighted
+from lightning_fastload.core.planning.batchers import Batcher
+from lightning_fastload.core.planning.orders import Order, Repeated, Weighted
 from lightning_fastload.runtime.lightning.datamodule import BaseDataModule
 from lightning_fastload.runtime.lightning.ranks import find_ranks
 from lightning_fastload.runtime.samplers.indices import check_sampler

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from lightning_fastload.core.errors import ConfigError
-from lightning_fastload.core.orders import Ids
+from lightning_fastload.core.planning.orders import Ids
 
 USE_CALLBACKS = "Keep your own DataLoader, and attach LoaderLatency and DeviceOverlap to measure it."
 

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 import xxhash
 
-from lightning_fastload.core.batchers import Cut, Deal
 from lightning_fastload.core.errors import ConfigError, FastloadWarning
 from lightning_fastload.core.keys import derive_key
-from lightning_fastload.core.orders import Arrangement, Ids, epoch_and_lap, lap_epoch
+from lightning_fastload.core.planning.batchers import Cut, Deal
+from lightning_fastload.core.planning.orders import Arrangement, Ids, epoch_and_lap, lap_epoch
 from lightning_fastload.runtime.samplers import indices, shards
 from lightning_fastload.runtime.samplers.snapshot import Snapshot
-from lightning_fastload.runtime.seeding import GlobalSeeds
+from lightning_fastload.runtime.user_code.seeding import GlobalSeeds
 
 
 @dataclass(frozen=True)

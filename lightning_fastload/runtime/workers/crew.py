@@ -12,13 +12,13 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from lightning_fastload.core.errors import FastloadError, FastloadWarning, WorkerError
-from lightning_fastload.core.plan import PlannedBatch
+from lightning_fastload.core.planning.plan import PlannedBatch
 from lightning_fastload.runtime.job import NO_SAMPLE, Producer, describe_work
 from lightning_fastload.runtime.workers import protocol
-from lightning_fastload.runtime.workers.arena import Arena
-from lightning_fastload.runtime.workers.parcel import Parcel
+from lightning_fastload.runtime.workers.memory.arena import Arena
+from lightning_fastload.runtime.workers.memory.slots import Slot, Slots
+from lightning_fastload.runtime.workers.packing.parcel import Parcel
 from lightning_fastload.runtime.workers.process import Template, WorkerProcess, describe_end, was_unfit_to_fork
-from lightning_fastload.runtime.workers.slots import Slot, Slots
 from lightning_fastload.runtime.workers.watchdog import TICK_S, Watchdog
 
 MOST_ATTEMPTS = 3

@@ -11,10 +11,11 @@ from numpy.typing import DTypeLike
 
 from lightning_fastload.core.errors import FastloadError, WorkerError
 from lightning_fastload.runtime.job import NO_SAMPLE, Job, Producer, produce
-from lightning_fastload.runtime.workers import pickling, protocol
-from lightning_fastload.runtime.workers.arena import Arena, Bytes, round_up
+from lightning_fastload.runtime.workers import protocol
 from lightning_fastload.runtime.workers.forking import flush_output
-from lightning_fastload.runtime.workers.parcel import Arrival
+from lightning_fastload.runtime.workers.memory.arena import Arena, Bytes, round_up
+from lightning_fastload.runtime.workers.packing import pickling
+from lightning_fastload.runtime.workers.packing.parcel import Arrival
 
 
 class _SlotJob(Job):

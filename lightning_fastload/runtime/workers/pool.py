@@ -7,14 +7,14 @@ from collections.abc import Callable, Sequence
 from itertools import count
 from typing import Any
 
-from lightning_fastload.core.plan import PlannedBatch
+from lightning_fastload.core.planning.plan import PlannedBatch
 from lightning_fastload.core.spans import Span
 from lightning_fastload.runtime.job import Producer
 from lightning_fastload.runtime.workers import protocol
-from lightning_fastload.runtime.workers.arena import Arena, Memory
 from lightning_fastload.runtime.workers.crew import Assignment, Crew, Ticket
-from lightning_fastload.runtime.workers.parcel import Parcel
-from lightning_fastload.runtime.workers.slots import Slots
+from lightning_fastload.runtime.workers.memory.arena import Arena, Memory
+from lightning_fastload.runtime.workers.memory.slots import Slots
+from lightning_fastload.runtime.workers.packing.parcel import Parcel
 
 
 class WorkerPool:

@@ -15,8 +15,8 @@ from contextlib import suppress
 from lightning_fastload.core.log import log
 from lightning_fastload.runtime.user_code.surroundings import worker_environment
 from lightning_fastload.runtime.workers import protocol
-from lightning_fastload.runtime.workers.arena import Arena
 from lightning_fastload.runtime.workers.forking import JOB_SIGNALS
+from lightning_fastload.runtime.workers.memory.arena import Arena
 from lightning_fastload.runtime.workers.protocol import NUMBER, Drop, Fork, Layout, Load, Shared
 
 _PATIENCE_S = 3.0

@@ -13,9 +13,9 @@ from typing import NoReturn
 
 from lightning_fastload.runtime.host.topology import pin_worker
 from lightning_fastload.runtime.workers import forking, protocol
-from lightning_fastload.runtime.workers.arena import Arena
 from lightning_fastload.runtime.workers.main import serve
-from lightning_fastload.runtime.workers.parcel import Arrival
+from lightning_fastload.runtime.workers.memory.arena import Arena
+from lightning_fastload.runtime.workers.packing.parcel import Arrival
 from lightning_fastload.runtime.workers.protocol import NUMBER, Drop, Fork, Load, Shared
 
 

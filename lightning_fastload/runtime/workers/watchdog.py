@@ -1,7 +1,7 @@
 """The one meaning of `worker_timeout`, for processes and threads."""
 
 from lightning_fastload.core.errors import WorkerError
-from lightning_fastload.core.plan import PlannedBatch
+from lightning_fastload.core.planning.plan import PlannedBatch
 from lightning_fastload.runtime.job import Producer, describe_work
 
 TICK_S = 0.25

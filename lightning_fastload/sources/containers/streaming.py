@@ -14,9 +14,9 @@ from numpy.typing import NDArray
 
 from lightning_fastload.cache.blocks import LEASE_S, MOST_BYTES_IN_MEMORY
 from lightning_fastload.core.errors import BadFileError, ConfigError, FastloadWarning
-from lightning_fastload.core.orders import Ids
-from lightning_fastload.core.plan import PlannedBatch
-from lightning_fastload.core.shard_order import ShardOrder
+from lightning_fastload.core.planning.orders import Ids
+from lightning_fastload.core.planning.plan import PlannedBatch
+from lightning_fastload.core.planning.shard_order import ShardOrder
 from lightning_fastload.sources.containers.members import Members
 from lightning_fastload.sources.files import Files
 

@@ -1,6 +1,6 @@
 """The base of video backends."""
 
-from lightning_fastload.core.orders import Ids
+from lightning_fastload.core.planning.orders import Ids
 from lightning_fastload.video.batch import VideoBatch
 from lightning_fastload.video.task import VideoTask
 from lightning_fastload.vision.backends.base import VisionBackend

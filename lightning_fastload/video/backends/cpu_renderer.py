@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from lightning_fastload.core.plan import PlannedBatch
+from lightning_fastload.core.planning.plan import PlannedBatch
 from lightning_fastload.image.decoding.crop import decode_windows
 from lightning_fastload.runtime.job import Job
 from lightning_fastload.video.decoding.colour import Converter

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from lightning_fastload.core.errors import ConfigError
-from lightning_fastload.core.plan import PlannedBatch
+from lightning_fastload.core.planning.plan import PlannedBatch
 from lightning_fastload.runtime.dali_import import import_dali
 from lightning_fastload.runtime.job import Job, produce
 from lightning_fastload.runtime.settings import Settings

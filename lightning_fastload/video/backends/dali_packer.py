@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from lightning_fastload.core.plan import PlannedBatch
+from lightning_fastload.core.planning.plan import PlannedBatch
 from lightning_fastload.image.decoding.encoded import EncodedImage
 from lightning_fastload.runtime.job import Job
 from lightning_fastload.video.decoding.cut import Cut, cut_clip

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lightning_fastload.core.errors import BadFileError
-from lightning_fastload.core.plan import PlannedBatch
+from lightning_fastload.core.planning.plan import PlannedBatch
 from lightning_fastload.runtime.job import Job
 from lightning_fastload.sources.files import Files
 from lightning_fastload.video.decoding import bitstream

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from lightning_fastload.core.errors import FastloadWarning
-from lightning_fastload.core.orders import Ids
-from lightning_fastload.core.plan import PlannedBatch
+from lightning_fastload.core.planning.orders import Ids
+from lightning_fastload.core.planning.plan import PlannedBatch
 from lightning_fastload.core.spans import Span
 from lightning_fastload.runtime.backend import Backend, Produced
 from lightning_fastload.runtime.device.upload import Upload

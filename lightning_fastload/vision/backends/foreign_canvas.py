@@ -10,7 +10,7 @@ from PIL import Image
 from lightning_fastload.core.errors import ConfigError
 from lightning_fastload.core.keys import derive_key
 from lightning_fastload.runtime.collate import collate_into
-from lightning_fastload.runtime.seeding import GlobalSeeds
+from lightning_fastload.runtime.user_code.seeding import GlobalSeeds
 from lightning_fastload.vision.geometry import Geometry
 from lightning_fastload.vision.kernels.numba.resize import Pixels, Region
 from lightning_fastload.vision.kernels.numba.steps import Edit, head_edits

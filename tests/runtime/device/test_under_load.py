@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from lightning_fastload import ImageDataModule, ImageRecipe
-from lightning_fastload.runtime.workers.slots import MOST_LEASES
+from lightning_fastload.runtime.workers.memory.slots import MOST_LEASES
 
 RECIPE = ImageRecipe(128, auto_augment="rand-m9", re_prob=0.5)
 ON_A_GPU = [

@@ -11,9 +11,9 @@ import pytest
 import torch
 
 from lightning_fastload import FastloadError
-from lightning_fastload.core.batchers import FixedSize
-from lightning_fastload.core.orders import Sequential
-from lightning_fastload.core.plan import Plan
+from lightning_fastload.core.planning.batchers import FixedSize
+from lightning_fastload.core.planning.orders import Sequential
+from lightning_fastload.core.planning.plan import Plan
 from lightning_fastload.runtime.executors.processes import in_processes
 from lightning_fastload.runtime.executors.stage import Stage
 from lightning_fastload.runtime.executors.threads import Inline, in_threads

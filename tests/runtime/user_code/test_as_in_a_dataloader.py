@@ -21,9 +21,9 @@ from PIL import Image, ImageFile, PngImagePlugin
 from torch.utils.data import ConcatDataset, DataLoader, StackDataset, Subset, default_collate, get_worker_info
 
 from lightning_fastload import FastloadError, FastloadWarning, import_dgl
-from lightning_fastload.core.batchers import Deal, FixedSize
-from lightning_fastload.core.orders import Sequential
-from lightning_fastload.core.plan import Plan
+from lightning_fastload.core.planning.batchers import Deal, FixedSize
+from lightning_fastload.core.planning.orders import Sequential
+from lightning_fastload.core.planning.plan import Plan
 from lightning_fastload.dataset.backends.cpu import CpuBackend
 from lightning_fastload.dataset.backends.pytorch import PytorchBackend
 from lightning_fastload.dataset.task import DatasetTask

@@ -1,6 +1,6 @@
 import numpy as np
 
-from lightning_fastload.runtime.workers.arena import Arena
+from lightning_fastload.runtime.workers.memory.arena import Arena
 
 HUGE_PAGE = 2 << 20
 

@@ -16,7 +16,7 @@ from PIL import Image
 
 from lightning_fastload import DatasetDataModule, FastloadError, FastloadWarning, ImageDataModule, ImageRecipe
 from lightning_fastload.runtime.executors import processes
-from lightning_fastload.runtime.workers.slots import MOST_LEASES
+from lightning_fastload.runtime.workers.memory.slots import MOST_LEASES
 from lightning_fastload.testing import live_children
 from tests.support.datasets import Faulty, Noisy, UsesThreads
 from tests.support.kinds import IMAGES

@@ -12,9 +12,9 @@ import psutil
 import pytest
 
 from lightning_fastload import FastloadWarning, ImageCache, ImageDataModule, ImageRecipe
-from lightning_fastload.core.batchers import FixedSize
-from lightning_fastload.core.orders import Sequential
-from lightning_fastload.core.plan import Plan
+from lightning_fastload.core.planning.batchers import FixedSize
+from lightning_fastload.core.planning.orders import Sequential
+from lightning_fastload.core.planning.plan import Plan
 from lightning_fastload.runtime.executors.processes import in_processes
 from lightning_fastload.runtime.executors.stage import Stage
 from lightning_fastload.runtime.executors.threads import in_threads

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from lightning_fastload import FastloadError
-from lightning_fastload.runtime.workers.pickling import dumps, dumps_batch
+from lightning_fastload.runtime.workers.packing.pickling import dumps, dumps_batch
 
 TENSORS = {
     "scalar": torch.tensor(3),

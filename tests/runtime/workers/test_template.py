@@ -13,9 +13,9 @@ import psutil
 import pytest
 
 from lightning_fastload import FastloadError, FastloadWarning
-from lightning_fastload.core.batchers import FixedSize
-from lightning_fastload.core.orders import Sequential
-from lightning_fastload.core.plan import Plan
+from lightning_fastload.core.planning.batchers import FixedSize
+from lightning_fastload.core.planning.orders import Sequential
+from lightning_fastload.core.planning.plan import Plan
 from lightning_fastload.runtime.executors.once import produce_all
 from lightning_fastload.runtime.executors.processes import in_processes
 from lightning_fastload.runtime.executors.stage import Stage

@@ -15,9 +15,9 @@ from lightning_fastload.monitor.diagnose.hot_spots import HotSpot, hot_spots_of
 from lightning_fastload.monitor.output.record import RecordedTuning
 from lightning_fastload.monitor.output.terminal import hot_spot_lines, printable
 from lightning_fastload.sources.storage.signed import holds_signature, unsigned
-from lightning_fastload.tuning import table
 from lightning_fastload.tuning.curves import TIE, Knee, candidates, choose, find_knee, worker_curve
-from lightning_fastload.tuning.table import rate
+from lightning_fastload.tuning.findings import table
+from lightning_fastload.tuning.findings.table import rate
 from lightning_fastload.tuning.trial import FREE_BACKEND, Options, Setting, Trial
 
 _HEADER = "# Written by fastload tune"

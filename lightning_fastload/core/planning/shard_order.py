@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lightning_fastload.core.keys import derive_key, permutation
-from lightning_fastload.core.orders import Arrangement, Ids
+from lightning_fastload.core.planning.orders import Arrangement, Ids
 
 # Each is a multiple of the usual numbers of ranks, which then share no lane.
 _LANES = (8, 16, 48, 96, 192, 384, 768)

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from itertools import count
 
 from lightning_fastload.runtime.workers import protocol
-from lightning_fastload.runtime.workers.arena import Arena, Bytes, Memory
+from lightning_fastload.runtime.workers.memory.arena import Arena, Bytes, Memory
 
 # A training loop holds two or three batches at a time. Whoever holds more gets copies, which keeps the pool bounded.
 MOST_LEASES = 6

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lightning_fastload.core.batchers import Batcher, Cut, Deal
 from lightning_fastload.core.keys import Keys, derive_key, keys_at
-from lightning_fastload.core.orders import Arrangement, Ids, Order
+from lightning_fastload.core.planning.batchers import Batcher, Cut, Deal
+from lightning_fastload.core.planning.orders import Arrangement, Ids, Order
 
 # Many steps share NumPy's cost per call, which would otherwise be most of the work.
 _POSITIONS_AT_ONCE = 1 << 14

@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 import torch
 
-from lightning_fastload.core.batchers import FixedSize
-from lightning_fastload.core.orders import Sequential
-from lightning_fastload.core.plan import Plan
+from lightning_fastload.core.planning.batchers import FixedSize
+from lightning_fastload.core.planning.orders import Sequential
+from lightning_fastload.core.planning.plan import Plan
 from lightning_fastload.dataset.task import DatasetTask
-from lightning_fastload.runtime import seeding
 from lightning_fastload.runtime.job import Job
+from lightning_fastload.runtime.user_code import seeding
 
 DRAWS = {
     "python": lambda index: random.random(),

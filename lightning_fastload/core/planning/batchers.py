@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from lightning_fastload.core.orders import Arrangement, Ids
+from lightning_fastload.core.planning.orders import Arrangement, Ids
 
 
 class Deal(NamedTuple):

@@ -9,7 +9,7 @@ import cloudpickle
 import numpy as np
 
 from lightning_fastload.runtime.user_code.definitions import reduce_to_original
-from lightning_fastload.runtime.workers.views import SMALLEST_SHARED_BYTES, Views, is_plain
+from lightning_fastload.runtime.workers.packing.views import SMALLEST_SHARED_BYTES, Views, is_plain
 
 __all__ = ["SMALLEST_SHARED_BYTES", "BatchPickler", "Pickler", "dumps", "dumps_batch"]
 

@@ -17,11 +17,11 @@ from lightning_fastload.runtime.user_code import first_use, handles, reach
 from lightning_fastload.runtime.user_code.definitions import Definitions
 from lightning_fastload.runtime.user_code.surroundings import Surroundings
 from lightning_fastload.runtime.user_code.switches import Switches
-from lightning_fastload.runtime.workers import pickling
-from lightning_fastload.runtime.workers.arena import Arena, round_up
+from lightning_fastload.runtime.workers.memory.arena import Arena, round_up
+from lightning_fastload.runtime.workers.packing import pickling
+from lightning_fastload.runtime.workers.packing.variables import packed_variables, pickled
+from lightning_fastload.runtime.workers.packing.views import Views
 from lightning_fastload.runtime.workers.protocol import BUFFER_ALIGNMENT, Layout
-from lightning_fastload.runtime.workers.variables import packed_variables, pickled
-from lightning_fastload.runtime.workers.views import Views
 
 
 class _Packer(pickling.Pickler):

@@ -14,8 +14,8 @@ from typing import Any
 import numpy as np
 
 from lightning_fastload.runtime.host.mappings import MappedFiles
-from lightning_fastload.runtime.workers import arena
-from lightning_fastload.runtime.workers.arena import Memory
+from lightning_fastload.runtime.workers.memory import arena
+from lightning_fastload.runtime.workers.memory.arena import Memory
 
 # Smaller arrays are copied into the stream. Labels and ids are among them, so keeping those holds no buffer.
 SMALLEST_SHARED_BYTES = 1 << 16

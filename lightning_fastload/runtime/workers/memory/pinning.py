@@ -3,7 +3,7 @@
 import torch
 
 from lightning_fastload.core.errors import BackendUnavailableError
-from lightning_fastload.runtime.workers.arena import Memory
+from lightning_fastload.runtime.workers.memory.arena import Memory
 
 
 def pin_in_place(memory: Memory, device: torch.device) -> None:

@@ -11,8 +11,8 @@ from xxhash import xxh3_64
 
 from lightning_fastload.core.errors import FastloadWarning
 from lightning_fastload.runtime.user_code import reach
-from lightning_fastload.runtime.workers.pickling import Pickled, Pickler
-from lightning_fastload.runtime.workers.views import Views
+from lightning_fastload.runtime.workers.packing.pickling import Pickled, Pickler
+from lightning_fastload.runtime.workers.packing.views import Views
 
 _Places = list[tuple[Any, str]]
 """The modules or classes that hold one value, with its name in each."""

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from lightning_fastload.core.batchers import Cut, Deal
 from lightning_fastload.core.errors import ConfigError
 from lightning_fastload.core.keys import derive_key, permutation
-from lightning_fastload.core.orders import Arrangement, Ids, Order
+from lightning_fastload.core.planning.batchers import Cut, Deal
+from lightning_fastload.core.planning.orders import Arrangement, Ids, Order
 
 # Samples this near to the longest of a pool meet at random, which costs half the difference in padding.
 _ALIKE = 0.92

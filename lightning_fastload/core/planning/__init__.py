@@ -1,0 +1,1 @@
+"""The plan, and the orders and batchers that it is made of."""

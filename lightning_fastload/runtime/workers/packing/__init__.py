@@ -1,0 +1,1 @@
+"""How producers and batches travel between processes."""
