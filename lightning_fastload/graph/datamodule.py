@@ -1,6 +1,7 @@
 """Neighbour-sampled batches of one large graph."""
 
 import sys
+import warnings
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from time import perf_counter
@@ -10,7 +11,7 @@ import numpy as np
 import torch
 
 from lightning_fastload.core.checks import check_choice, check_flag, check_int
-from lightning_fastload.core.errors import ConfigError, DataError
+from lightning_fastload.core.errors import ConfigError, DataError, FastloadWarning
 from lightning_fastload.core.planning.orders import Order
 from lightning_fastload.core.splits import SPLITS, by_split, in_order
 from lightning_fastload.graph.advice import ADVICE
@@ -297,6 +298,9 @@ class GraphDataModule(BaseDataModule):
             started = perf_counter()
             self._stores[key] = GraphStore(self.source[key] if key else self.source, read_options, self._structure)
             self._count_as_setup(perf_counter() - started)
+            if key == first and read_options.class_names and self._predicts_existence():
+                message = "classes has no effect on links without labels. Name their column with link_labels=."
+                warnings.warn(message, FastloadWarning, stacklevel=2)
         return self._stores[key]
 
     def find_splits(self) -> Collection[str]:

@@ -9,7 +9,8 @@ from lightning.pytorch import LightningModule
 from torch import Tensor
 
 from lightning_fastload.core.checks import check_choice
-from lightning_fastload.core.errors import ConfigError, FastloadWarning
+from lightning_fastload.core.errors import ConfigError, DataError, FastloadWarning
+from lightning_fastload.core.targets import UNLABELLED
 from lightning_fastload.models.schedule import adamw_with_cosine
 from lightning_fastload.models.sync_batchnorm import TimmSyncBatchNorm
 from lightning_fastload.runtime.lightning import internals
@@ -63,6 +64,13 @@ class ImageClassifier(LightningModule):
         loss = self._loss(self(images), targets, self.label_smoothing)
         self.log("train_loss", loss, prog_bar=True)
         return loss
+
+    def on_validation_batch_start(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> None:
+        # A split is labelled or unlabelled as a whole, so later batches need not wait for the device.
+        if batch_idx == 0 and not batch[1].is_floating_point() and bool((batch[1] == UNLABELLED).all()):
+            raise DataError("This split has no labels to evaluate against. Use it as the predict split instead.")
+
+    on_test_batch_start = on_validation_batch_start
 
     def validation_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> None:
         self.evaluate(self(batch[0]), batch[1], "val")

@@ -199,6 +199,14 @@ def test_a_named_column_must_be_in_some_table(tmp_path):
     assert data_of(write_tables(tmp_path, shop()), src_column="src").heterogeneous
     with pytest.raises(FastloadError, match="src_column='scr' names a column that no table"):
         data_of(tmp_path, src_column="scr").setup("fit")
+    assert data_of(tmp_path, id_column="id").heterogeneous
+    with pytest.raises(FastloadError, match="id_column='di' names a column that no table"):
+        data_of(tmp_path, id_column="di").setup("fit")
+
+
+def test_classes_for_links_without_labels_get_a_warning():
+    with pytest.warns(FastloadWarning, match="classes has no effect"):
+        assert data_of(shop(), task="link", classes=["no", "yes"]).classes == ["link"]
 
 
 def test_self_loops_between_two_types_get_a_warning():

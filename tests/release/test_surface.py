@@ -24,13 +24,16 @@ from tests.support.trainers import Recorder, quiet_trainer
 
 STORED = Path(__file__).parent / "stored"
 RELEASES = sorted(folder.name for folder in STORED.glob("*"))
-COMMANDS = ("demo", "tune", "check", "cache", "report", "doctor")
+COMMANDS = ("demo", "tune", "check", "preview", "cache", "report", "doctor")
 # What the manual, the examples and the YAML files import from below the top.
 DEEPER = (
     "models.classifier.ImageClassifier",
+    "models.dense.Detector",
+    "models.dense.Segmenter",
     "models.graph.GraphSage",
     "models.graph.LinkSage",
     "models.graph_data.generate_graph",
+    "models.graph_data.generate_purchases",
     "models.video.VideoAccuracy",
     "models.video.VideoClassifier",
     "models.video_data.write_motions",
@@ -66,7 +69,7 @@ def describe(value):
                 inherited = {key: ["keyword", default] for key, (_, default) in members.get(name, {}).items()}
                 members[name] = inherited | parameters(vars(base)[name])
             elif not name.startswith("_"):
-                members[name] = parameters(member) if inspect.isroutine(member) else {}
+                members[name] = parameters(member) if inspect.isroutine(member) and callable(member) else {}
     return members
 
 

@@ -1,12 +1,14 @@
 """The options that every DataModule has, and what they come to in a run."""
 
 import os
+import warnings
 from typing import ClassVar, Literal
 
 import torch
 from lightning.pytorch import Trainer
 
 from lightning_fastload.core.checks import check_flag, check_int, check_number
+from lightning_fastload.core.errors import FastloadWarning
 from lightning_fastload.runtime.device import placement
 from lightning_fastload.runtime.host import limits
 from lightning_fastload.runtime.host.growth import Allowance
@@ -72,6 +74,8 @@ class CommonOptions(Hyperparameters):
         self.pin_memory = check_flag("pin_memory", pin_memory)
         self.side_stream = check_flag("side_stream", side_stream)
         self.pin_workers = check_flag("pin_workers", pin_workers)
+        if pin_workers and self.num_workers == 0:
+            warnings.warn("pin_workers has no effect with num_workers=0.", FastloadWarning, stacklevel=2)
         if worker_timeout is not None:
             check_number("worker_timeout", worker_timeout, 0, exclusive=True)
         self.worker_timeout = worker_timeout

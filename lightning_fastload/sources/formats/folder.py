@@ -208,8 +208,9 @@ def _by_class(listing: Listing, part: Part) -> Part:
     values = np.repeat(np.array([numbers[top] for top in tops], np.int64), listing.counts)
     filled = {top for top, count in zip(tops, listing.counts, strict=True) if count}
     empty = tuple(join(listing.root, name) for name in names if name not in filled)
-    if hint := left_out.masks_hint(listing, names):
+    if hint := left_out.masks_hint(listing, names) or left_out.shards_hint(listing, names):
         warnings.warn(hint, FastloadWarning, stacklevel=2)
+    left_out.mention_archives_in_classes(listing)
     if loose := int(listing.counts[0]):
         problem = f"{listing.root} has class folders, such as {names[0]!r}, but also {loose:,} files outside them"
         if loose >= len(part) - loose:

@@ -46,6 +46,17 @@ def mention_other_files(root: str, kinds: Kinds, source: Source) -> None:
         warnings.warn(message, FastloadWarning, stacklevel=2)
 
 
+def mention_archives_in_classes(listing: Listing) -> None:
+    """One in the root is what the folders were unpacked from. One within a class may hold more of its samples."""
+    within = (kinds for folder, kinds in (listing.others or {}).items() if folder)
+    if archives := [each for kinds in within for kind, each in kinds.items() if kind in _ARCHIVES]:
+        message = (
+            f"The class folders of {listing.root} hold {sum(count for count, _ in archives):,} archive(s), which are "
+            f"left out, such as {archives[0][1]}. Unpack those that hold samples."
+        )
+        warnings.warn(message, FastloadWarning, stacklevel=2)
+
+
 def describe(kinds: Kinds) -> str:
     largest = sorted(kinds.items(), key=lambda item: -item[1][0])[:5]
     return "; ".join(f"{count:,} {kind or 'without a suffix'} (such as {first})" for kind, (count, first) in largest)
@@ -74,6 +85,17 @@ def mention_label_files(source: Source, listing: Listing, classes: list[str], pa
             'Manifest(..., path_template="train/{id}.jpg") if it has ids in place of paths.'
         )
         warnings.warn(message, FastloadWarning, stacklevel=2)
+
+
+def shards_hint(listing: Listing, classes: list[str]) -> str:
+    """A sentence if the "classes" are the numbered shards that img2dataset writes as folders."""
+    _, first_json = (listing.others or {}).get("", {}).get(".json", (0, ""))
+    if not (classes and all(map(str.isdigit, classes)) and re.fullmatch(r"\d+_stats\.json", first_json)):
+        return ""
+    return (
+        f"The folders of {listing.root}, such as {classes[0]!r}, seem to be img2dataset's shards, and are taken as "
+        f"classes. Manifest({listing.root!r}, label_columns=[]) reads them without labels."
+    )
 
 
 def masks_hint(listing: Listing, classes: list[str]) -> str:

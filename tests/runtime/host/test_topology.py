@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from lightning_fastload import ImageDataModule, ImageRecipe
+from lightning_fastload import FastloadWarning, ImageDataModule, ImageRecipe
 from lightning_fastload.runtime.host.topology import (
     Core,
     node_of_pci_device,
@@ -87,6 +87,11 @@ def test_workers_are_really_pinned_and_the_trainer_is_not(photos, backend):
     assert [tuple(os.sched_getaffinity(worker))] == place_workers(read_cores(), 1)
     assert os.sched_getaffinity(0) == before
     data.teardown()
+
+
+def test_pinning_without_workers_gets_a_warning(photos):
+    with pytest.warns(FastloadWarning, match="pin_workers has no effect"):
+        ImageDataModule(photos, num_workers=0, pin_workers=True)
 
 
 def test_threads_beyond_the_number_of_workers_share_their_cpus():

@@ -59,7 +59,8 @@ def read_folder(folder: Path | None, edge_file: Path | pd.DataFrame, read_option
 
     nodes, hint = None, ""
     if node_file:
-        nodes, hint = read_nodes(node_file, beside, read_options), f" (the nodes are those of {node_file.name})"
+        nodes = nodes_of(read_node_table(node_file, read_options), beside, read_options)
+        hint = f" (the nodes are those of {node_file.name})"
     elif sized := files[FEATURES] or label_file:
         columns = Columns(beside, from_file=True)
         nodes = RawNodes(len(columns.values(columns.names()[0])), columns)
@@ -127,12 +128,22 @@ def id_names(node_type: str) -> tuple[str, ...]:
     )
 
 
-def read_nodes(path: Path, beside: dict[str, Any], read_options: ReadOptions, node_type: str | None = None) -> RawNodes:
-    roles = [*read_options.column_names, *FEATURE_NAMES, *LABEL_NAMES, "split"]
+def _node_columns(read_options: ReadOptions, node_type: str | None) -> tuple[list[str], list[str]]:
+    """What the column of ids may be called, and those that have another role."""
     ids = [*filter(None, [read_options.id_column]), *_IDS, *(id_names(node_type) if node_type else ())]
+    return ids, [*read_options.column_names, *FEATURE_NAMES, *LABEL_NAMES, "split"]
+
+
+def read_node_table(path: Path, read_options: ReadOptions, node_type: str | None = None) -> Table:
+    ids, roles = _node_columns(read_options, node_type)
     table = read_table(path, expected=[*ids, *roles])
     if not table.has_header:
         raise DataError(f"{path} has no header. Add a first line that names its columns, such as: id,label,split")
+    return table
+
+
+def nodes_of(table: Table, beside: dict[str, Any], read_options: ReadOptions, node_type: str | None = None) -> RawNodes:
+    path, (ids, roles) = Path(table.path), _node_columns(read_options, node_type)
     if read_options.id_column and not node_type:
         column: str | None = table.require(read_options.id_column, "id_column")
     else:

@@ -14,8 +14,9 @@ from lightning_fastload.graph.readers.formats.folder import (
     TABLE_SUFFIXES,
     find_file,
     node_files,
+    nodes_of,
     read_edges,
-    read_nodes,
+    read_node_table,
 )
 from lightning_fastload.graph.readers.frames import TableColumns, end_rows, has_text_ids, id_cells
 from lightning_fastload.graph.readers.ids import ids_in, index_of
@@ -74,18 +75,23 @@ def _read(
     named_may_lack: bool,
 ) -> RawGraph:
     listed: dict[str, RawNodes | None] = {}
+    has_id_column = False
     hints, used = {}, [source for source in sources.values() if isinstance(source, Path)]
     for node_type in dict.fromkeys(end for kind in sources for end in kind[::2]):
         table_file, array_file = (_file_of(folder, node_type, suffixes) for suffixes in (TABLE_SUFFIXES, (".npy",)))
         beside = {FEATURES: load_array(array_file)} if array_file else {}
         listed[node_type], used = None, [*used, *filter(None, [table_file, array_file])]
         if table_file:
-            listed[node_type] = read_nodes(table_file, beside, read_options, node_type)
+            table = read_node_table(table_file, read_options, node_type)
+            has_id_column |= bool(read_options.id_column and table.find(read_options.id_column))
+            listed[node_type] = nodes_of(table, beside, read_options, node_type)
             hints[node_type] = f" (the nodes of type {node_type!r} are those of {table_file.name})"
         elif array_file:
             columns = Columns(beside, from_file=True)
             listed[node_type] = RawNodes(len(columns.values(FEATURES)), columns)
             hints[node_type] = f" (without a {node_type}.csv, ids are rows of {array_file.name})"
+    if folder and read_options.id_column and not has_id_column:
+        raise DataError(f"id_column={read_options.id_column!r} names a column that no table of nodes in {folder} has.")
     if unused := [
         file.name for file in (files_in(folder) if folder else ()) if file not in used and not _is_note(file)
     ]:
