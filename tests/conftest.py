@@ -67,6 +67,14 @@ def private_cache(tmp_path_factory):
         yield
 
 
+@pytest.fixture(scope="module", autouse=True)
+def small_heap():
+    """Later imports and compiled kernels pile up too, until walking them takes longer than a test."""
+    yield
+    gc.collect()
+    gc.freeze()
+
+
 @pytest.fixture(autouse=True)
 def restored_environment():
     """Lightning leaves its seed and rank in the environment, where the next test would find them."""

@@ -1,6 +1,5 @@
 """A broken package takes nothing with it but what it adds itself."""
 
-from functools import partial
 
 import pytest
 
@@ -9,7 +8,7 @@ from lightning_fastload.cli.main import main
 from lightning_fastload.doctor.probes.backends import survey_backends
 from lightning_fastload.doctor.probes.isolation import run_probe
 from lightning_fastload.tuning.detect import detect_data
-from tests.doctor.machines import SERVER, changed, unusable, verdicts
+from tests.doctor.machines import SERVER, changed, probe_here, unusable, verdicts
 from tests.support.datasets import Noisy
 
 RAISES = "raise OSError('libsound.so is missing')"
@@ -83,7 +82,12 @@ def test_doctor_outlives_packages_that_crash(install):
     install("kinds", "smell", CRASHES)
     install("kinds", "sound", RAISES)
     install("kinds", "taste", DECLARES + "ENTRY = Kind('a.B', {'cpu': BackendEntry('absent:C', ['gpu', 'dali'])})")
-    machine = changed(SERVER, modules=survey_backends(partial(run_probe, timeout_s=300)))
+
+    def run(probe, subject):
+        is_ours = isinstance(subject, list) and ("image", "cpu") in subject
+        return probe_here(probe, subject) if is_ours else run_probe(probe, subject, timeout_s=300)
+
+    machine = changed(SERVER, modules=survey_backends(run))
     assert unusable(machine) == {"image/crashing", "smell/auto", "sound/auto", "taste/cpu"}
     found = verdicts(machine)
     assert all("it crashed (Segmentation fault" in found[name].reason for name in ("image/crashing", "smell/auto"))

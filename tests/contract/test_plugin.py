@@ -17,9 +17,11 @@ import yaml
 
 from lightning_fastload import ImageDataModule, ImageRecipe, PredictionWriter
 from lightning_fastload.cli.main import main
+from lightning_fastload.doctor.probes.backends import survey_backends
 from lightning_fastload.testing import LoaderContract, Recorder, quiet_trainer
 from lightning_fastload.tuning.detect import detect_data
 from tests.contract.test_dataset import DatasetContract
+from tests.doctor.machines import LAPTOP, changed, probe_here
 from tests.support.images import joined, load_all
 from tests.support.programs import run
 from tests.test_docs import ROOT, blocks
@@ -162,8 +164,10 @@ def test_check_recognises_the_kind_and_reads_the_format(sounds, tmp_path, capsys
     assert "a.album/low/01.wav: it is no WAV file" in capsys.readouterr().out
 
 
-def test_doctor_lists_the_kind_and_the_backends(capsys):
-    assert main(["doctor", "--json", "--timeout", "300"]) == 0
+def test_doctor_lists_the_kind_and_the_backends(capsys, monkeypatch):
+    machine = changed(LAPTOP, modules=survey_backends(probe_here))
+    monkeypatch.setattr("lightning_fastload.cli.doctor.survey", lambda timeout_s: machine)
+    assert main(["doctor", "--json"]) == 0
     backends = {(each["kind"], each["name"]): each for each in json.loads(capsys.readouterr().out)["backends"]}
     assert all(backends[name]["usable"] for name in [("sound", "cpu"), ("dataset", "eager"), ("dataset", "inline")])
     assert backends["sound", "cpu"]["reason"] == "For 16-bit WAV files only."

@@ -1,8 +1,6 @@
 """The DataModules in use: caches, commands, checkpoints, ranks and the examples."""
 
 import json
-import subprocess
-import sys
 from importlib import import_module
 from pathlib import Path
 
@@ -31,6 +29,7 @@ from tests.dense.samples import (
     write_voc,
     write_yolo,
 )
+from tests.support.programs import run
 from tests.support.trainers import Recorder, quiet_trainer
 
 ROOT = Path(__file__).parents[2]
@@ -133,7 +132,7 @@ def test_the_examples_and_configs_train(scenes, tmp_path, monkeypatch, job, scor
 
 def test_map_and_miou_are_the_same_on_1_2_and_3_ranks(tmp_path):
     write_scenes(tmp_path / "data", train=0, val=7, size=(64, 48))
-    subprocess.run([sys.executable, "-m", "tests.dense.ranks", tmp_path], cwd=ROOT, check=True, timeout=300)
+    assert run("tests.dense.ranks", tmp_path)[0] == 0
     one, two, three = (json.loads((tmp_path / f"{ranks}.json").read_text()) for ranks in (1, 2, 3))
     assert all(0.1 < score < 0.95 for score in one.values())
     assert [two, three] == [pytest.approx(one, abs=1e-6)] * 2

@@ -56,3 +56,8 @@ def unusable(machine):
 
 LAPTOP = changed(SERVER, gpus=[], driver=Driver(), toolkit=Toolkit(), torch={"gpu_count": 0})
 SHORT_OF_FILES = changed(SERVER, host={"open_files": 256})
+
+
+def probe_here(probe, *arguments):
+    """For probes that cannot crash. A process of their own would only import torch once more."""
+    return {name: fact for facts in probe(*arguments) for name, fact in facts.items()}

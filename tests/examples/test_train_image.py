@@ -1,11 +1,11 @@
 import shlex
-import subprocess
-import sys
 from importlib import import_module
 from pathlib import Path
 
 import pytest
 import torch
+
+from tests.support import programs
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 NVIDIA = "--arch resnet50 -c fanin --label-smoothing 0.1 --data-backends {backend} {data}"
@@ -58,11 +58,12 @@ def test_timms_command(train, backend):
     assert torch.isfinite(trainer.callback_metrics["val_ema_loss"])
 
 
-def test_as_a_script_on_two_processes(photos, tmp_path):
+def test_as_a_script_on_two_processes(photos, tmp_path, monkeypatch):
     flags = f"{photos} --model test_resnet --devices 2 -j 0 -b 4 --img-size 32 --epochs 1 --mixup 0.2 --model-ema"
-    command = [sys.executable, EXAMPLES / "train_image.py", *flags.split()]
     if torch.cuda.device_count() == 1:
         pytest.skip("needs two GPUs or none")
-    output = subprocess.run(command, cwd=tmp_path, check=True, stdout=subprocess.PIPE, text=True).stdout
+    monkeypatch.chdir(tmp_path)
+    code, output = programs.run(EXAMPLES / "train_image.py", *flags.split())
+    assert code == 0
     assert "Validation accuracy" in output
     assert [path.name for path in tmp_path.rglob("*.ckpt")] == ["epoch=0-step=3.ckpt"]

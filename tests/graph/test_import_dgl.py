@@ -1,8 +1,6 @@
 """`import_dgl` changes a process for good, so these tests start fresh ones."""
 
 import importlib.util
-import os
-import subprocess
 import sys
 from importlib.metadata import requires
 from pathlib import Path
@@ -12,6 +10,7 @@ import pytest
 from packaging.requirements import Requirement
 
 from lightning_fastload import FastloadError, import_dgl
+from tests.support import programs
 
 HEALTHY = """
 from types import SimpleNamespace
@@ -21,10 +20,16 @@ DGLGraph = SimpleNamespace(adj_tensors=None)
 """
 
 
-def run(code, home):
-    environment = {name: value for name, value in os.environ.items() if name != "DGLBACKEND"} | {"HOME": str(home)}
-    result = subprocess.run([sys.executable, "-c", code], env=environment, capture_output=True, text=True)
-    assert result.returncode == 0, result.stderr
+@pytest.fixture
+def run(tmp_path, monkeypatch):
+    monkeypatch.delenv("DGLBACKEND", raising=False)
+    monkeypatch.setenv("HOME", str(tmp_path))
+
+    def run(code):
+        (script := tmp_path / "script.py").write_text(code)
+        assert programs.run(script)[0] == 0
+
+    return run
 
 
 @pytest.fixture
@@ -50,7 +55,7 @@ def install(tmp_path, monkeypatch):
 
 
 @pytest.mark.dgl
-def test_real_dgl_trains_also_after_a_failed_import_and_no_file_changes(tmp_path):
+def test_real_dgl_trains_also_after_a_failed_import_and_no_file_changes(run):
     def files():
         package = Path(importlib.util.find_spec("dgl").origin).parent
         return {path: path.stat().st_mtime_ns for path in package.rglob("*.*") if path.suffix != ".pyc"}
@@ -69,8 +74,7 @@ sampler = dgl.dataloading.NeighborSampler([2])
 for inputs, _, (block,) in dgl.dataloading.DataLoader(graph, torch.arange(20), sampler, batch_size=10):
     layer(block, torch.ones(len(inputs), 3)).sum().backward()
 assert layer.fc_neigh.weight.grad.any()
-""",
-        tmp_path,
+"""
     )
     assert files() == before
 
@@ -97,7 +101,7 @@ def test_a_failure_names_its_cause_and_the_versions_that_work(install, source, c
         import_dgl()
 
 
-def test_graphs_train_with_neither_dgl_nor_pyg(tmp_path):
+def test_graphs_train_with_neither_dgl_nor_pyg(run):
     run(
         """
 import sys
@@ -112,8 +116,7 @@ for backend in ("cpu", "torch-gpu"):
 assert model.infer(data).shape == (200, 6)
 with pytest.raises(FastloadError, match='DGL is not installed.*batch_format="pyg" needs no DGL'):
     GraphDataModule(generate_graph(200)).setup("fit")
-""",
-        tmp_path,
+"""
     )
 
 

@@ -2,12 +2,8 @@
 
 import gc
 import json
-import os
 import pickle
 import shutil
-import subprocess
-import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -22,6 +18,7 @@ from lightning_fastload.models.graph_data import generate_graph, write_graph
 from tests.graph.forms import ODD_IDS, expected, write_folder
 from tests.graph.samples import BACKENDS, BUYS, data_of, described, read, shop
 from tests.graph.two_ranks import RANKED
+from tests.support.programs import run
 from tests.support.trainers import quiet_trainer
 
 
@@ -39,10 +36,10 @@ def folder(tmp_path):
     return write_folder(tmp_path / "graph")
 
 
-def test_one_of_two_ranks_builds_and_both_map_the_same_files(tmp_path, cached):
+def test_one_of_two_ranks_builds_and_both_map_the_same_files(tmp_path, cached, monkeypatch):
     write_graph(generate_graph(300), tmp_path / "graph")
-    command, loopback = [sys.executable, "-m", "tests.graph.two_ranks", tmp_path], {"MASTER_ADDR": "127.0.0.1"}
-    subprocess.run(command, cwd=Path(__file__).parents[2], env=os.environ | loopback, check=True, timeout=500)
+    monkeypatch.setenv("MASTER_ADDR", "127.0.0.1")
+    assert run("tests.graph.two_ranks", tmp_path)[0] == 0
     first, second = (json.loads((tmp_path / f"rank{rank}.json").read_text()) for rank in (0, 1))
     # Each rank checks the arrays that it was given, but neither sorts them twice.
     for source, calls in (("folder", ["prepare", "sort_edges"]), ("arrays", ["prepare", "prepare", "sort_edges"])):

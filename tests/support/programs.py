@@ -1,11 +1,13 @@
-"""`python -m MODULE` as a fork of one clean interpreter, since importing Lightning takes most of a program's time."""
+"""A module or a script run as a fork of one clean interpreter, since importing Lightning takes most of its time."""
 
 import atexit
+import gc
 import multiprocessing
 import os
 import runpy
 import sys
 from contextlib import contextmanager
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -42,6 +44,7 @@ def run(module, *arguments):
 
 
 def _run(module, arguments, environment, output):
+    gc.freeze()
     os.setsid()
     os.dup2(output.fileno(), sys.stdout.fileno())
     os.environ.clear()
@@ -51,6 +54,10 @@ def _run(module, arguments, environment, output):
     multiprocessing.set_start_method(None, force=True)
     sys.argv[1:] = arguments
     try:
-        runpy.run_module(module, run_name="__main__", alter_sys=True)
+        if isinstance(module, Path):
+            sys.path.insert(0, str(module.parent))
+            runpy.run_path(str(module), run_name="__main__")
+        else:
+            runpy.run_module(module, run_name="__main__", alter_sys=True)
     finally:
         atexit._run_exitfuncs()

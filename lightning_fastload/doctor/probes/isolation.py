@@ -1,5 +1,6 @@
 """Runs a probe in a process of its own, where a library may raise, crash or hang without harm."""
 
+import gc
 import json
 import os
 import signal
@@ -47,6 +48,7 @@ def run_probe(probe: Probe, *arguments: object, timeout_s: float) -> Facts:
 
 def serve(module: str, name: str, *arguments: object) -> None:
     """The child's side. What libraries print goes to standard error, away from the facts."""
+    gc.disable()  # Imports make many objects and little garbage.
     sys.stdout.flush()
     channel = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(2, 1)
