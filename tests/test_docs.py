@@ -38,8 +38,14 @@ def anchors(page):
     return {re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles}
 
 
+def on_thumbnails(model):
+    """The snippets load pictures of full size, on which even this model would take most of the time."""
+    model.network.register_forward_pre_hook(lambda _, inputs: torch.nn.functional.interpolate(*inputs, 32))
+    return model
+
+
 @pytest.fixture
-def readers_project(photos, tmp_path, monkeypatch):
+def readers_project(photos, tmp_path, monkeypatch, shared_workers):
     """What the snippets take for granted: some data, a model, and the names that earlier pages import."""
     monkeypatch.chdir(tmp_path)
     for name, value in {"MAX_EPOCHS": "1", "DEVICES": "1", "ENABLE_PROGRESS_BAR": "False"}.items():
@@ -48,7 +54,7 @@ def readers_project(photos, tmp_path, monkeypatch):
     monkeypatch.setitem(vars(lightning_fastload), "tune", lambda *given, **options: tune(*given, **options | brief))
     Path("flowers").symlink_to(photos)
     data = ImageDataModule("flowers/", recipe=ImageRecipe(32), batch_size=8, num_workers=0)
-    model = ImageClassifier(3, "test_resnet")
+    model = on_thumbnails(ImageClassifier(3, "test_resnet"))
     names = {name: getattr(lightning_fastload, name) for name in lightning_fastload.__all__}
     names |= {"L": L, "data": data, "model": model, "train_step": lambda batch: model(batch[0]), "trainer": L.Trainer()}
     names["train_transform"] = steps = v2.Compose(
@@ -80,7 +86,8 @@ def test_python_snippets_run(page, readers_project):
         write_scenes("scenes", train=8, val=1)
     elif page.stem == "video":
         write_motions("kinetics", train=1, val=1)
-        readers_project["model"] = VideoClassifier(len(list(Path("kinetics/train").iterdir())), model="test_resnet")
+        classes = len(list(Path("kinetics/train").iterdir()))
+        readers_project["model"] = on_thumbnails(VideoClassifier(classes, model="test_resnet"))
     for snippet in blocks(page, "python"):
         exec(compile(snippet, str(page), "exec"), readers_project)
 

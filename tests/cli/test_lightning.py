@@ -55,6 +55,7 @@ def fit_and_check(photos, backend):
         assert {"loader/train/wait_fraction", "val_accuracy"} <= set(metrics[0].read_text().splitlines()[0].split(","))
 
 
+@pytest.mark.usefixtures("shared_workers")
 def test_a_checkpoint_validates_tests_and_predicts_on_new_folders(photos, capsys):
     fit_and_check(photos, "cpu")
     (checkpoint,), (config,) = Path().rglob("*.ckpt"), Path().rglob("config.yaml")

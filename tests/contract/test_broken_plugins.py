@@ -1,6 +1,5 @@
 """A broken package takes nothing with it but what it adds itself."""
 
-
 import pytest
 
 from lightning_fastload import DatasetDataModule, FastloadError, FastloadWarning, tune

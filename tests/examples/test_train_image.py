@@ -20,7 +20,7 @@ backends = pytest.mark.parametrize("backend", ["cpu", pytest.param("dali-cpu", m
 
 
 @pytest.fixture
-def train(photos, tmp_path, monkeypatch):
+def train(photos, tmp_path, monkeypatch, shared_workers):
     monkeypatch.syspath_prepend(EXAMPLES)
     monkeypatch.chdir(tmp_path)
     return lambda flags, backend: import_module("train_image").main(

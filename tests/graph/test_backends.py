@@ -202,6 +202,7 @@ def test_reverse_edges_between_two_node_types_become_a_type_of_their_own():
 
 
 @pytest.mark.dgl
+@pytest.mark.usefixtures("shared_workers")
 def test_workers_carry_every_kind_of_batch():
     """Heterogeneous links from a user's sampler, lazily sliced, for two splits through one worker."""
     sampler = import_dgl().dataloading.LaborSampler([-1, -1])

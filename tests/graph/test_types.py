@@ -199,7 +199,7 @@ def test_a_named_column_must_be_in_some_table(tmp_path):
     assert data_of(write_tables(tmp_path, shop()), src_column="src").heterogeneous
     with pytest.raises(FastloadError, match="src_column='scr' names a column that no table"):
         data_of(tmp_path, src_column="scr").setup("fit")
-    assert data_of(tmp_path, id_column="id").heterogeneous
+    assert data_of(tmp_path, id_column="user_id").heterogeneous
     with pytest.raises(FastloadError, match="id_column='di' names a column that no table"):
         data_of(tmp_path, id_column="di").setup("fit")
 

@@ -121,6 +121,7 @@ def two_views():
     return lambda image: [view(image), view(image)]
 
 
+@pytest.mark.usefixtures("shared_workers")
 def test_a_transform_depends_on_the_plan_alone(photos):
     runs = [("cpu", 0), ("cpu", 1), ("pytorch", 2)]
     first, *others = (load_all(photos, transform=two_views(), backend=name, num_workers=count) for name, count in runs)
@@ -137,6 +138,7 @@ def test_eval_transform_gets_the_pillow_image_and_training_keeps_the_recipe(phot
     assert load_all(photos, eval_transform=transform, recipe=TINY)[0].images.shape == (8, 3, 16, 16)
 
 
+@pytest.mark.usefixtures("shared_workers")
 def test_albumentations_follows_the_plan_although_it_has_generators_of_its_own(photos, monkeypatch):
     monkeypatch.setenv("NO_ALBUMENTATIONS_UPDATE", "1")
     import albumentations

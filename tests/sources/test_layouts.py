@@ -110,7 +110,7 @@ def test_class_files_with_codes_or_faults(tmp_path):
     [
         (["a/1.jpg", "a/2.HEIC", "b/1.jpg", "b/2.heic", "b/3.dcm"], r"2 \.heic \(such as a/2\.HEIC\); 1 \.dcm"),
         (["a/1.jpg", "b/1.jpg", "b/more.zip", "all.zip"], r"1 archive\(s\).*b/more\.zip"),
-        (["00000/1.jpg", "00001/2.jpg", "00000_stats.json", "00000.parquet"], r"img2dataset.*label_columns=\[\]"),
+        (["00000/1.jpg", "00001/2.jpg", "00000_stats.json"], r"img2dataset.*label_columns=\[\]"),
         (["images/1.jpg", "masks/1.png"], "SegmentationDataModule"),
         (["1.jpg", "1.txt", "2.jpg", "2.txt"], r"fields=\['txt'\]"),
         (["1.jpg", "labels.csv"], r"read without .*labels\.csv"),

@@ -59,6 +59,7 @@ def saving_every_step(folder):
     return ModelCheckpoint(folder, "{step}", every_n_train_steps=1, save_top_k=-1)
 
 
+@pytest.mark.usefixtures("shared_workers")
 def test_the_promises_hold_on_one_rank(tmp_path):
     check_all([run_all(tmp_path, quiet_trainer, 0, 1)])
 

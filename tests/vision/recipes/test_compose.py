@@ -155,6 +155,7 @@ def test_an_unknown_step_gets_what_it_would_have_got_and_is_seeded(pictures, bac
     assert torch.equal(batch.images, first_batch(pictures, compose(*known, own, v2.CenterCrop(9)))[0].images)
 
 
+@pytest.mark.usefixtures("shared_workers")
 def test_an_unknown_step_runs_in_workers_for_each_view_and_can_be_followed_by_mixing(pictures):
     view = compose(CROP, *FLOATS, v2.Lambda(lambda image: image + torch.rand(())))
     alone, pooled = (first_batch(pictures, [view, view, {"size": 8}], num_workers=n)[0].images for n in (0, 1))
