@@ -54,7 +54,7 @@ class StringTable:
         return map(os.fsdecode, self.each_encoded())
 
     def encoded(self, index: int) -> bytes:
-        return self.data[self.offsets[index] : self.offsets[index + 1]].tobytes()
+        return self.data[self.offsets.item(index) : self.offsets.item(index + 1)].tobytes()
 
     def each_encoded(self) -> Iterator[bytes]:
         for first in range(0, len(self), _AT_ONCE):

@@ -29,13 +29,8 @@ _PIN_MASK = (1 << _PIN_BITS) - 1
 
 class LocalStorage(Storage):
     def stat(self, path: str) -> Stat:
-        try:
-            status = os.stat(as_stored(path))
-        except (OSError, ValueError) as error:
-            raise _our_error(path, error) from error
-        # The change time also moves when a copy restores the modification time.
-        stamp = stamp_of(status.st_size, status.st_mtime_ns, status.st_ctime_ns)
-        return Stat(stat.S_ISDIR(status.st_mode), status.st_size, stamp, _pin(status))
+        status = _status(path)
+        return Stat(stat.S_ISDIR(status.st_mode), status.st_size, _stamp(status), _pin(status))
 
     def read(self, path: str, start: int = 0, size: int | None = None) -> bytes:
         return self.read_with_status(path, start, size)[0]
@@ -109,16 +104,28 @@ class LocalFiles(Files):
         return data
 
     def stamp(self, index: int) -> int:
-        return LOCAL.stat(self.path(index)).stamp
+        return _stamp(_status(self.path(index)))
 
     def pin(self, index: int) -> int:
-        return LOCAL.stat(self.path(index)).pin
+        return _pin(_status(self.path(index)))
 
     def has_changed(self, index: int, pin: int) -> bool:
         return not is_same_file(pin, self.pin(index))
 
     def freeze(self, at: float | None) -> None:
         self._frozen_at = at
+
+
+def _status(path: str) -> os.stat_result:
+    try:
+        return os.stat(as_stored(path))
+    except (OSError, ValueError) as error:
+        raise _our_error(path, error) from error
+
+
+def _stamp(status: os.stat_result) -> int:
+    """The change time also moves when a copy restores the modification time."""
+    return stamp_of(status.st_size, status.st_mtime_ns, status.st_ctime_ns)
 
 
 def _pin(status: os.stat_result) -> int:

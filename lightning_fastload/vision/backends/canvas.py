@@ -84,7 +84,8 @@ class Canvas:
 
     def edits(self, row: int, cue: Cue) -> list[Edit]:
         """What each frame of a sample needs after its first geometry."""
-        return head_edits(self._layout.steps, cue) + edits_of(*self._per_frame, row)
+        edits = head_edits(self._layout.steps, cue)
+        return edits + edits_of(*self._per_frame, row) if self._layout.per_frame else edits
 
     def resized_into(self, row: int, pixels: Pixels, region: Region, geometry: Geometry) -> bool:
         """Resize and store an image without edits in one pass, if its geometry allows."""

@@ -31,7 +31,7 @@ def resample(
     scale: NDArray[np.float32],
     shift: NDArray[np.float32],
 ) -> None:
-    """Resize a region of flat RGB rows, whose `shape` is height, width and pitch.
+    """Resize a region of RGB rows, whose `shape` is height, width and pitch. `source` is the first row.
 
     `target` is (3, H, W) or (1, H, 3W). If it is float32, `scale` and `shift` apply per plane and column.
     """

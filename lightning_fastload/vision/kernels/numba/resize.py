@@ -43,7 +43,7 @@ def resize_into(
     if 3 * width < TILE or pixels.strides[1:] != (3, 1) or pixels.strides[0] < 0:
         roomy = np.zeros((height, max(width, TILE), 3), np.uint8)
         roomy[:, :width], pixels = pixels, roomy
-    pitch = pixels.strides[0]
-    flat = as_strided(pixels, ((height - 1) * pitch + 3 * pixels.shape[1],), (1,), writeable=False)
+    first_row = pixels[0].ravel()
+    first_row.setflags(write=False)  # One type of array, so one compiled version.
     region = float(left), float(top), float(right), float(bottom)
-    resample(flat, (height, width, pitch), region, bicubic, mirrored, target, *normalisation)
+    resample(first_row, (height, width, pixels.strides[0]), region, bicubic, mirrored, target, *normalisation)
