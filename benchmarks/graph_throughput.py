@@ -4,6 +4,9 @@ python benchmarks/graph_throughput.py --fanouts 5 10 15
 
 DGL allocates fresh memory for every batch. To spare it those page faults, have glibc keep what is freed:
 MALLOC_MMAP_MAX_=0 MALLOC_TRIM_THRESHOLD_=8000000000, with --dgl-workers 0, since that takes much memory.
+
+The loaders of a process share one budget for batches. Where two --backends exceed it, each pays for new buffers at
+every turn, so time one at a go.
 """
 
 import argparse
@@ -60,7 +63,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--fanouts", type=int, nargs="+", default=[5, 10, 15])
     parser.add_argument("--batch-size", type=int, default=1024)
-    parser.add_argument("--backends", nargs="*", default=["cpu", "dgl-cpu"])
+    parser.add_argument("--backends", nargs="*", default=["cpu"])
     parser.add_argument(
         "--dgl-workers", type=int, nargs="*", default=sorted({0, 1, usable_cores() // 2, usable_cores()})
     )

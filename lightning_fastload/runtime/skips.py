@@ -11,7 +11,10 @@ DEFAULT_ALLOWANCE = 10
 
 
 class SkipLedger:
-    def __init__(self, split: str, max_fraction: float | None = None) -> None:
+    """`option` is the name under which users set `max_fraction`, if they can."""
+
+    def __init__(self, split: str, max_fraction: float | None = None, option: str = "") -> None:
+        self._hint = f" ({option})" if option else ""
         self._split = split
         self._max_fraction = max_fraction
         self._epoch = 0
@@ -34,7 +37,7 @@ class SkipLedger:
             if len(self.skipped) > self._limit:
                 raise DataError(
                     f"{len(self.skipped)} files of the {self._split} split are unreadable, more than the "
-                    f"{int(self._limit)} that one pass may skip (max_skip_fraction). `fastload check` lists them "
+                    f"{int(self._limit)} that one pass may skip{self._hint}. `fastload check` lists them "
                     f"all. The last one: {error}"
                 )
 

@@ -172,7 +172,7 @@ class _VideoLedger(SkipLedger):
     """The share that may be skipped is one of videos, while a pass is counted in clips."""
 
     def __init__(self, split: str, max_fraction: float | None, videos_per_sample: float) -> None:
-        super().__init__(split, max_fraction)
+        super().__init__(split, max_fraction, "max_skip_fraction")
         self._videos_per_sample = videos_per_sample
 
     def begin(self, epoch: int, samples: int) -> None:

@@ -291,7 +291,7 @@ class VisionDataModule(SamplingDataModule):
         return split == "predict" and self._index.predict_on_everything()
 
     def skip_ledger(self, split: str) -> SkipLedger:
-        return SkipLedger(split, self.max_skip_fraction)
+        return SkipLedger(split, self.max_skip_fraction, "max_skip_fraction")
 
     def missing_split_hint(self, split: str) -> str:
         folder = {"val": "Add a val/ folder or pass val_split=. ", "test": "Add a test/ folder. "}.get(split, "")

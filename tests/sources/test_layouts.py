@@ -105,6 +105,11 @@ def test_class_files_with_codes_or_faults(tmp_path):
         catalog_of(root, classes="cat")
 
 
+def test_numbered_shards_can_be_read_without_labels(tmp_path):
+    make_files(tmp_path, "00000/1.jpg", "00001/2.jpg", "00000_stats.json")
+    assert samples(catalog_of(Manifest(tmp_path, label_columns=[]))) == [("00000/1.jpg", -1), ("00001/2.jpg", -1)]
+
+
 @pytest.mark.parametrize(
     ("names", "message"),
     [

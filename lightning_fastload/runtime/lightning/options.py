@@ -51,7 +51,7 @@ class CommonOptions(Hyperparameters):
         eval_batch_size: int | None = None,
         num_workers: int | Literal["auto"] = "auto",
         seed: int | None = None,
-        shuffle: bool | Literal["shards"] = True,
+        shuffle: bool | str = True,
         drop_last: bool = False,
         device: str | torch.device | None = None,
         prefetch_batches: int | None = None,
