@@ -5,8 +5,8 @@ python benchmarks/graph_throughput.py --fanouts 5 10 15
 DGL allocates fresh memory for every batch. To spare it those page faults, have glibc keep what is freed:
 MALLOC_MMAP_MAX_=0 MALLOC_TRIM_THRESHOLD_=8000000000, with --dgl-workers 0, since that takes much memory.
 
-The loaders of a process share one budget for batches. Where two --backends exceed it, each pays for new buffers at
-every turn, so time one at a go.
+The loaders of a process share one budget for batches. Two --backends at this size exceed it, and dgl-cpu is then
+slower, so time one at a go.
 """
 
 import argparse

@@ -12,6 +12,7 @@ from lightning_fastload.core.errors import ConfigError
 from lightning_fastload.core.keys import derive_key, permutation
 from lightning_fastload.core.planning.batchers import Cut, Deal
 from lightning_fastload.core.planning.orders import Arrangement, Ids, Order
+from lightning_fastload.core.planning.per_sample import per_sample
 
 # Samples this near to the longest of a pool meet at random, which costs half the difference in padding.
 _ALIKE = 0.92
@@ -24,14 +25,7 @@ class Lengths:
 
     @classmethod
     def checked(cls, given: Any, split: str, size: int) -> "Lengths":
-        try:
-            values = np.array(given, np.float64)
-        except (TypeError, ValueError) as error:
-            raise ConfigError(f"lengths must be numbers, one for each sample: {error}") from error
-        if values.shape != (size,):
-            raise ConfigError(f"lengths has shape {values.shape}, but the {split} split has {size} samples.")
-        if len(invalid := np.flatnonzero(~np.isfinite(values) | (values < 0))):
-            raise ConfigError(f"lengths[{invalid[0]}] is {values[invalid[0]]}; lengths are finite and not negative.")
+        values = per_sample("lengths", "lengths", given, split, size).copy()
         return cls(values, hashlib.sha256(values.data).hexdigest()[:12])
 
     def at(self, indices: Any) -> "Lengths":

@@ -13,6 +13,7 @@ from lightning_fastload.core.checks import check_int
 from lightning_fastload.core.errors import ConfigError, FastloadWarning
 from lightning_fastload.core.planning.batchers import Batcher
 from lightning_fastload.core.planning.orders import Order, Repeated, Weighted
+from lightning_fastload.core.planning.per_sample import per_sample
 from lightning_fastload.runtime.lightning.datamodule import BaseDataModule
 from lightning_fastload.runtime.lightning.ranks import find_ranks
 from lightning_fastload.runtime.samplers.indices import check_sampler
@@ -143,15 +144,7 @@ def _check_repeatable(replayed: Replayed, repeats: int) -> None:
 
 
 def checked_weights(weights: Any, samples: int) -> NDArray[np.float64]:
-    try:
-        array = np.asarray(weights, np.float64)
-    except (TypeError, ValueError) as error:
-        raise ConfigError(f"sample_weights must be numbers: {error}") from error
-    if array.shape != (samples,):
-        raise ConfigError(f"sample_weights has shape {array.shape}, but the train split has {samples} samples.")
-    invalid = np.flatnonzero(~np.isfinite(array) | (array < 0))
-    if len(invalid):
-        raise ConfigError(f"sample_weights[{invalid[0]}] is {array[invalid[0]]}; weights are finite and not negative.")
+    array = per_sample("sample_weights", "weights", weights, "train", samples)
     if not array.any():
         raise ConfigError("sample_weights are all zero, so no sample could be drawn.")
     return array
